@@ -1,0 +1,65 @@
+//! Rounding, fmax and fmin.
+
+use super::scalar::{self, Extremum, FloatBits, Rounder, Rounding, with_constant_mode};
+use super::{Isa, Operand, Working, isa::vectorized, operand::with_form};
+use crate::tensor::DType;
+use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
+
+/// Rounds to integers. Only the stochastic mode reads `noise`.
+pub fn round<T: Working>(isa: Isa, mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) {
+    let noise = if mode == Rounding::Stochastic { &noise[..x.len()] } else { x };
+    with_constant_mode!(mode => vectorized!(isa => {
+        let rounder = Rounder { mode, native: isa.rounds_natively() };
+        for ((out, &x), &noise) in out.iter_mut().zip(x).zip(noise) {
+            *out = rounder.round(x, noise);
+        }
+    }))
+}
+
+/// The noise of the elements whose C-order indices are `first`, `first + step`, ...
+pub fn fill_noise<T: Working>(isa: Isa, key: u64, first: u64, step: u64, out: &mut [T]) {
+    vectorized!(isa => for (offset, out) in out.iter_mut().enumerate() {
+        *out = scalar::noise(key, first + offset as u64 * step);
+    })
+}
+
+/// fmax or fmin of elements of `dtype`, held as the unsigned words of their size.
+pub fn extremum<W: Pod>(isa: Isa, which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) {
+    let pair = Pair { isa, which, a, b, out };
+    match dtype {
+        DType::F16 => pair.apply(|which, a: i16, b| a.extremum(b, which, 0x7c00)),
+        DType::BF16 => pair.apply(|which, a: i16, b| a.extremum(b, which, 0x7f80)),
+        DType::F32 => pair.apply(|which, a: i32, b| a.extremum(b, which, cast(f32::INFINITY))),
+        DType::F64 => pair.apply(|which, a: i64, b| a.extremum(b, which, cast(f64::INFINITY))),
+        DType::I8 => pair.apply(Extremum::of_integers::<i8>),
+        DType::I16 => pair.apply(Extremum::of_integers::<i16>),
+        DType::I32 => pair.apply(Extremum::of_integers::<i32>),
+        DType::I64 => pair.apply(Extremum::of_integers::<i64>),
+        DType::U8 | DType::Bool => pair.apply(Extremum::of_integers::<u8>),
+        DType::U16 => pair.apply(Extremum::of_integers::<u16>),
+        DType::U32 => pair.apply(Extremum::of_integers::<u32>),
+        DType::U64 => pair.apply(Extremum::of_integers::<u64>),
+    }
+}
+
+struct Pair<'a, W> {
+    isa: Isa,
+    which: Extremum,
+    a: &'a [W],
+    b: Operand<'a, W>,
+    out: &'a mut [W],
+}
+
+impl<W: Pod> Pair<'_, W> {
+    fn apply<V: Pod>(self, choose: impl Fn(Extremum, V, V) -> V) {
+        assert!(size_of::<V>() == size_of::<W>(), "the words have the size of the type");
+        let Self { isa, which, a, b, out } = self;
+        with_form!(b => vectorized!(isa => {
+            let pairs = cast_slice_mut(out).iter_mut().zip(cast_slice(a)).zip(b);
+            match which {
+                Extremum::Max => pairs.for_each(|((out, &a), b)| *out = choose(Extremum::Max, a, cast(b))),
+                Extremum::Min => pairs.for_each(|((out, &a), b)| *out = choose(Extremum::Min, a, cast(b))),
+            }
+        }))
+    }
+}

@@ -1,0 +1,36 @@
+//! Histograms. Vectors find the bins; only the counting is scalar.
+
+use super::scalar::Side;
+use super::{Isa, Working, isa::vectorized};
+
+pub const BINS: usize = 1 << 16;
+const STAGE: usize = 256;
+
+/// Counts each finite `x` in the bin nearest to `x / width + offset`, or else in the nearer end.
+pub fn count_bins<T: Working>(isa: Isa, x: &[T], width: T, offset: T, counts: &mut [u32]) {
+    vectorized!(isa => for x in x.chunks(STAGE) {
+        let (mut bins, counts) = ([0; STAGE], &mut counts[..BINS]);
+        for (bin, &x) in bins.iter_mut().zip(x) {
+            *bin = ((x / width + offset).at_least(T::ZERO).at_most(T::of(65535.0)) + T::SHIFT).bits() as u16;
+        }
+        bins[..x.len()].iter().for_each(|&bin| counts[usize::from(bin)] += 1);
+    })
+}
+
+/// One pass of a radix select: counts the 16 bits above `shift` of the magnitudes on `side` whose higher
+/// bits are those of `prefix`. Magnitudes of 0 are left out.
+pub fn count_digits<T: Working>(isa: Isa, x: &[T], side: Side, prefix: u64, shift: u32, counts: &mut [u32]) {
+    let last = (prefix | ((0x1_0000_u128 << shift) - 1) as u64).min(T::MAX.bits());
+    let (least, most) = (T::of_bits(prefix.max(1)), T::of_bits(last));
+    let wanted = move |x: T| (x.on_side(side) >= least) & (x.on_side(side) <= most);
+    vectorized!(isa => for x in x.chunks(STAGE / 4) {
+        if x.iter().fold(false, |any, &x| any | wanted(x)) {
+            let (mut digits, mut weights) = ([0; STAGE / 4], [0; STAGE / 4]);
+            for ((digit, weight), &x) in digits.iter_mut().zip(&mut weights).zip(x) {
+                (*digit, *weight) = ((x.on_side(side).bits() >> shift) as u16, u32::from(wanted(x)));
+            }
+            let counts = &mut counts[..BINS];
+            digits.iter().zip(weights).for_each(|(&digit, weight)| counts[usize::from(digit)] += weight);
+        }
+    })
+}

@@ -1,0 +1,112 @@
+//! The few instructions that the compiler does not find by itself. Each has a portable equivalent.
+
+use super::{Isa, scalar};
+
+#[inline(always)]
+pub fn widen_f16(isa: Isa, x: &[u16], out: &mut [f32]) {
+    let done = by_eights(
+        x,
+        out,
+        #[inline(always)]
+        |x| native::widen_f16(isa, x),
+    );
+    for (out, &x) in out[done..].iter_mut().zip(&x[done..]) {
+        *out = scalar::f16_to_f32(x);
+    }
+}
+
+#[inline(always)]
+pub fn narrow_f16(isa: Isa, x: &[f32], out: &mut [u16]) {
+    let done = by_eights(
+        x,
+        out,
+        #[inline(always)]
+        |x| native::narrow_f16(isa, x),
+    );
+    for (out, &x) in out[done..].iter_mut().zip(&x[done..]) {
+        *out = scalar::f32_to_f16(x);
+    }
+}
+
+/// Converts whole vectors for as long as `convert` can, and returns how many elements that was.
+#[inline(always)]
+fn by_eights<A: Copy, B>(x: &[A], out: &mut [B], convert: impl Fn([A; 8]) -> Option<[B; 8]>) -> usize {
+    for (out, &x) in out.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0) {
+        let Some(converted) = convert(x) else { return 0 };
+        *out = converted;
+    }
+    x.len() / 8 * 8
+}
+
+#[cfg(target_arch = "x86_64")]
+mod native {
+    use crate::kernel::{Isa, Level};
+    use bytemuck::cast;
+    use std::arch::x86_64::*;
+
+    #[inline(always)]
+    fn has_f16c(isa: Isa) -> bool {
+        matches!(isa.level(), Level::Avx2 | Level::Avx512)
+    }
+
+    #[inline(always)]
+    pub fn widen_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
+        // SAFETY: `isa` proves F16C.
+        if has_f16c(isa) { Some(cast(unsafe { _mm256_cvtph_ps(cast(x)) })) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn narrow_f16(isa: Isa, x: [f32; 8]) -> Option<[u16; 8]> {
+        // SAFETY: `isa` proves F16C.
+        if has_f16c(isa) { Some(cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(x)) })) } else { None }
+    }
+}
+
+/// Assembly, because the float16 intrinsics are newer than the oldest Rust that we support.
+#[cfg(target_arch = "aarch64")]
+mod native {
+    use crate::kernel::{Isa, Level};
+    use bytemuck::cast;
+    use std::arch::{aarch64::*, asm};
+
+    #[inline(always)]
+    pub fn widen_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
+        (isa.level() == Level::Neon).then(|| {
+            let x: uint16x8_t = cast(x);
+            let (low, high): (float32x4_t, float32x4_t);
+            // SAFETY: `isa` proves NEON, and only the named registers are touched.
+            unsafe {
+                asm!("fcvtl {low:v}.4s, {x:v}.4h", "fcvtl2 {high:v}.4s, {x:v}.8h",
+                    x = in(vreg) x, low = out(vreg) low, high = out(vreg) high, options(pure, nomem, nostack));
+            }
+            cast([low, high])
+        })
+    }
+
+    #[inline(always)]
+    pub fn narrow_f16(isa: Isa, x: [f32; 8]) -> Option<[u16; 8]> {
+        (isa.level() == Level::Neon).then(|| {
+            let [low, high]: [float32x4_t; 2] = cast(x);
+            let halves: uint16x8_t;
+            // SAFETY: `isa` proves NEON, and only the named registers are touched.
+            unsafe {
+                asm!("fcvtn {halves:v}.4h, {low:v}.4s", "fcvtn2 {halves:v}.8h, {high:v}.4s",
+                    low = in(vreg) low, high = in(vreg) high, halves = out(vreg) halves, options(pure, nomem, nostack));
+            }
+            cast(halves)
+        })
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod native {
+    use crate::kernel::Isa;
+
+    pub fn widen_f16(_: Isa, _: [u16; 8]) -> Option<[f32; 8]> {
+        None
+    }
+
+    pub fn narrow_f16(_: Isa, _: [f32; 8]) -> Option<[u16; 8]> {
+        None
+    }
+}

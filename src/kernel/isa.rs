@@ -1,0 +1,114 @@
+//! The one place that detects instruction sets and dispatches to them.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Portable,
+    Avx,
+    Avx2,
+    Avx512,
+    Neon,
+}
+
+/// A level that this machine can run. Only detection makes one, so holding it is the proof.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Isa(Level);
+
+impl Level {
+    /// Slowest first.
+    pub const ALL: [Self; 5] = [Self::Portable, Self::Avx, Self::Avx2, Self::Avx512, Self::Neon];
+
+    pub fn name(self) -> &'static str {
+        ["portable", "avx", "avx2", "avx512", "neon"][self as usize]
+    }
+
+    pub fn is_compiled(self) -> bool {
+        self.support().is_some()
+    }
+
+    pub fn detect(self) -> Option<Isa> {
+        self.support()?.then_some(Isa(self))
+    }
+}
+
+/// Names each level's features once, for both the check and the code that relies on it.
+macro_rules! levels {
+    ($($arch:literal $detected:ident $level:ident [$($feature:tt),*];)*) => {
+        impl Level {
+            /// Whether the machine has this level, or `None` if it is not compiled in.
+            fn support(self) -> Option<bool> {
+                match self {
+                    Self::Portable => Some(true),
+                    $(
+                        #[cfg(target_arch = $arch)]
+                        Self::$level => Some($(std::arch::$detected!($feature))&&*),
+                    )*
+                    _ => None,
+                }
+            }
+        }
+
+        impl Isa {
+            /// Runs `body` compiled for this ISA, which it receives as a constant.
+            #[inline(always)]
+            pub(super) fn run<R>(self, body: impl FnOnce(Isa) -> R) -> R {
+                match self.0 {
+                    $(
+                        #[cfg(target_arch = $arch)]
+                        Level::$level => {
+                            $(#[target_feature(enable = $feature)])*
+                            fn compiled<R>(body: impl FnOnce(Isa) -> R) -> R {
+                                body(Isa(Level::$level))
+                            }
+                            // SAFETY: `self` came from `Level::detect`, which found these same features.
+                            unsafe { compiled(body) }
+                        }
+                    )*
+                    _ => body(Isa(Level::Portable)),
+                }
+            }
+        }
+    };
+}
+
+levels! {
+    "x86_64" is_x86_feature_detected Avx ["avx"];
+    "x86_64" is_x86_feature_detected Avx2 ["avx2", "fma", "f16c"];
+    "x86_64" is_x86_feature_detected Avx512 ["avx512f", "avx512vl", "avx512cd", "avx512bw", "avx512dq"];
+    "aarch64" is_aarch64_feature_detected Neon ["neon"];
+}
+
+impl Isa {
+    pub fn available() -> impl Iterator<Item = Self> {
+        Level::ALL.into_iter().filter_map(Level::detect)
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self(Level::Portable))
+    }
+
+    #[inline(always)]
+    pub fn level(self) -> Level {
+        self.0
+    }
+
+    pub fn name(self) -> &'static str {
+        self.0.name()
+    }
+
+    /// SSE2 and ARMv7 have no instruction that rounds a float to an integer.
+    #[inline(always)]
+    pub(super) fn rounds_natively(self) -> bool {
+        self.0 != Level::Portable || cfg!(target_arch = "aarch64")
+    }
+}
+
+/// Compiles `$body` for every ISA and runs the one for `$isa`. What it calls must be `#[inline(always)]`.
+macro_rules! vectorized {
+    ($isa:ident => $body:expr) => {
+        $isa.run(
+            #[inline(always)]
+            move |#[allow(unused_variables)] $isa| $body,
+        )
+    };
+}
+pub(super) use vectorized;

@@ -1,0 +1,85 @@
+//! The two forms of a kernel's second input.
+
+use super::{Isa, layout::repeat_each, repeat_start};
+use crate::tensor::Spread;
+use bytemuck::Pod;
+use std::ops::Range;
+
+/// One value for a whole slice, or one per element.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand<'a, T> {
+    One(T),
+    Each(&'a [T]),
+}
+
+impl<'a, T: Pod> Operand<'a, T> {
+    /// The values for the elements in `range`, written out in `room` if need be. `values` starts with the
+    /// one of index `origin`, and a single value serves every element.
+    pub fn spread(
+        isa: Isa,
+        spread: &Spread,
+        range: Range<usize>,
+        values: &'a [T],
+        origin: usize,
+        room: &'a mut [T],
+    ) -> Self {
+        if let [value] = values {
+            return Self::One(*value);
+        }
+        for span in spread.spans(range.clone()) {
+            let (values, elements) = (&values[span.values(origin)], span.elements(range.start));
+            match values {
+                [value] if elements.len() == range.len() => return Self::One(*value),
+                _ if values.len() == range.len() => return Self::Each(values),
+                _ => {}
+            }
+            let (out, cycle) = (&mut room[elements], span.count * span.run);
+            repeat_each(isa, values, span.run, &mut out[..cycle]);
+            repeat_start(out, cycle);
+        }
+        Self::Each(&room[..range.len()])
+    }
+
+    /// One value per element, where `room` has the length that is wanted.
+    pub fn to_slice(self, room: &'a mut [T]) -> &'a [T] {
+        match self {
+            Self::One(value) => {
+                room.fill(value);
+                room
+            }
+            Self::Each(values) => values,
+        }
+    }
+
+    pub fn at(self, index: usize) -> T {
+        match self {
+            Self::One(value) => value,
+            Self::Each(values) => values[index],
+        }
+    }
+
+    pub fn slice(self, range: Range<usize>) -> Self {
+        match self {
+            Self::One(_) => self,
+            Self::Each(values) => Self::Each(&values[range]),
+        }
+    }
+}
+
+/// Compiles `$body` for both forms of `$operand`, which becomes an iterator over its values.
+macro_rules! with_form {
+    ($operand:ident => $body:expr) => {
+        match $operand {
+            Operand::One(value) => {
+                // Unlike `repeat`, a mapped range zips into a counted loop.
+                let $operand = (0..usize::MAX).map(move |_| value);
+                $body
+            }
+            Operand::Each(values) => {
+                let $operand = values.iter().copied();
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_form;

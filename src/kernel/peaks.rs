@@ -1,0 +1,137 @@
+//! The largest magnitudes of groups. A maximum is the same in any order, so these loops pick the fastest.
+
+use super::scalar::Side;
+use super::{Isa, TILE, Working, isa::vectorized};
+use crate::tensor::Span;
+use std::mem::swap;
+
+/// Runs and cycles of this many elements repay a loop of their own.
+const LONG: usize = 128;
+
+/// Raises `peaks`, one per value of `span`, to cover its elements `x`: at most a tile, with two of `room`.
+/// Returns false if an element on that side is not finite.
+pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks: &mut [T], room: &mut [T]) -> bool {
+    let &Span { count, run, .. } = span;
+    vectorized!(isa => {
+        if run >= LONG || x.len() == run {
+            for cycle in x.chunks_exact(count * run) {
+                for (peak, run) in peaks.iter_mut().zip(cycle.chunks_exact(run)) {
+                    *peak = run.iter().fold(*peak, |peak, x| peak.higher(x.on_side(side)));
+                }
+            }
+        } else if run == 1 && (count >= LONG || x.len() == count) {
+            for cycle in x.chunks_exact(count) {
+                for (peak, x) in peaks.iter_mut().zip(cycle) {
+                    *peak = peak.higher(x.on_side(side));
+                }
+            }
+        } else {
+            let (of_runs, spare) = room.split_at_mut(TILE);
+            fold_cycles(fold_runs(x, run, side, of_runs, spare), peaks);
+        }
+        peaks.iter().fold(T::ZERO, |highest, &peak| highest.higher(peak)).is_finite()
+    })
+}
+
+/// The peak of each short run, by passes over the whole tile: a loop per run would be mostly overhead.
+#[inline(always)]
+fn fold_runs<'a, T: Working>(
+    x: &[T],
+    mut run: usize,
+    side: Side,
+    mut a: &'a mut [T],
+    mut b: &'a mut [T],
+) -> &'a mut [T] {
+    let runs = x.len() / run;
+    if run % 2 == 0 {
+        run /= 2;
+        halve(x, a, |x| x.on_side(side));
+    } else {
+        a.iter_mut().zip(x).for_each(|(out, x)| *out = x.on_side(side));
+    }
+    while run % 2 == 0 {
+        halve(&a[..runs * run], b, |x| x);
+        swap(&mut a, &mut b);
+        run /= 2;
+    }
+    if run > 1 {
+        // Each element becomes the peak of a window that doubles, until two windows cover a run.
+        let mut window = 1;
+        while 2 * window < run {
+            let pairs = a.iter().zip(&a[window..runs * run]);
+            b.iter_mut().zip(pairs).for_each(|(out, (left, &right))| *out = left.higher(right));
+            swap(&mut a, &mut b);
+            window *= 2;
+        }
+        for (out, windows) in b.iter_mut().zip(a[..runs * run].chunks_exact(run)) {
+            *out = windows[0].higher(windows[run - window]);
+        }
+        swap(&mut a, &mut b);
+    }
+    &mut a[..runs]
+}
+
+#[inline(always)]
+fn halve<T: Working>(x: &[T], out: &mut [T], magnitude: impl Fn(T) -> T) {
+    for (out, &[left, right]) in out.iter_mut().zip(x.as_chunks().0) {
+        *out = magnitude(left).higher(magnitude(right));
+    }
+}
+
+/// Folds the later half of the cycles onto the earlier until one is left.
+#[inline(always)]
+fn fold_cycles<T: Working>(mut cycles: &mut [T], peaks: &mut [T]) {
+    while cycles.len() > peaks.len() {
+        let (kept, rest) = cycles.split_at_mut((cycles.len() / peaks.len()).div_ceil(2) * peaks.len());
+        raise(kept, rest);
+        cycles = kept;
+    }
+    raise(peaks, cycles);
+}
+
+#[inline(always)]
+fn raise<T: Working>(peaks: &mut [T], others: &[T]) {
+    for (peak, &other) in peaks.iter_mut().zip(others) {
+        *peak = peak.higher(other);
+    }
+}
+
+pub fn merge_peaks<T: Working>(isa: Isa, peaks: &mut [T], others: &[T]) {
+    vectorized!(isa => raise(peaks, others))
+}
+
+/// Replaces NaN and the infinities by 0, and returns how many values were finite.
+pub fn keep_finite<T: Working>(isa: Isa, x: &mut [T]) -> usize {
+    vectorized!(isa => x.iter_mut().fold(0_u32, |finite, x| {
+        let keep = x.is_finite();
+        *x = x.only_if(keep);
+        finite + u32::from(keep)
+    }) as usize)
+}
+
+/// The `k`th highest magnitude on `side`, counted from 1, among finite values whose highest is `peak`.
+///
+/// It bisects the bits, counting with vectors, which beats a partition's branches and moves nothing.
+pub fn kth_highest<T: Working>(isa: Isa, x: &[T], side: Side, k: usize, peak: T) -> T {
+    vectorized!(isa => {
+        // At least `k` values reach `low` (those on the other side count as 0), and fewer reach `high`.
+        let (mut low, mut high) = (0, peak.bits() + 1);
+        // The answer is usually within a few octaves of the peak, so the steps down start small.
+        let mut stride = T::LEAST_NORMAL.bits();
+        while k > 1 && high - low > 1 {
+            let middle = high - stride.min((high - low) / 2);
+            let pivot = T::of_bits(middle);
+            match x.iter().fold(0_u32, |n, x| n + u32::from(x.on_side(side) >= pivot)) as usize {
+                reached if reached < k => (high, stride) = (middle, stride.saturating_mul(2)),
+                reached if reached > k => low = middle,
+                _ => {
+                    // The least of them is the answer. Inverted bits turn that into a maximum.
+                    let invert = |x: T| T::of_bits(!x.bits()).abs();
+                    let reaching = x.iter().map(|x| invert(x.on_side(side)).only_if(x.on_side(side) >= pivot));
+                    return invert(reaching.fold(T::ZERO, T::higher));
+                }
+            }
+        }
+        if k > 1 { T::of_bits(low) } else { peak }
+    })
+}

@@ -1,0 +1,78 @@
+//! Values to codes, and codes to values.
+
+use super::scalar::{self, Rounder, Rounding, Rule, with_constant_mode};
+use super::{Isa, Operand, Working, isa::vectorized, operand::with_form, pieces, round, with_word};
+use crate::tensor::DType;
+use bytemuck::cast_slice_mut;
+
+const STAGE: usize = 512;
+
+/// Writes the codes of `x`, each as wide as `out` has room for. Returns false if a value has no code.
+/// Only the stochastic mode reads `noise`.
+pub fn quantize<T: Working>(
+    isa: Isa,
+    rule: &Rule,
+    x: &[T],
+    [factor, zero]: [Operand<T>; 2],
+    noise: &[T],
+    out: &mut [u8],
+) -> bool {
+    let common = rule.is_small() && !rule.zero_point_first && rule.mode != Rounding::Stochastic;
+    if common && T::DTYPE == DType::F32 && out.len() == x.len() && fused(isa, *rule, x, factor, zero, out) {
+        return true;
+    }
+    let width = out.len().checked_div(x.len()).unwrap_or(1);
+    let mut room = [[T::ZERO; STAGE]; 2];
+    pieces(0..x.len(), STAGE).zip(out.chunks_mut(STAGE * width)).fold(true, |all_coded, (piece, out)| {
+        let [unrounded, rounded] = room.each_mut().map(|stage| &mut stage[..piece.len()]);
+        let (factor, zero) = (factor.slice(piece.clone()), zero.slice(piece.clone()));
+        let coded = scale(isa, *rule, &x[piece.clone()], factor, zero, unrounded);
+        round(isa, rule.mode, unrounded, noise.get(piece).unwrap_or_default(), rounded);
+        finish(isa, *rule, rounded, zero, out);
+        all_coded & coded
+    })
+}
+
+/// The usual job in one loop, so that its division overlaps the wait for memory. It gives up on a NaN.
+fn fused<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Operand<T>, out: &mut [u8]) -> bool {
+    let mode = rule.mode;
+    with_form!(factor => with_form!(zero => with_constant_mode!(mode => vectorized!(isa => {
+        let rounder = Rounder { mode, native: isa.rounds_natively() };
+        let mut saw_nan = false;
+        for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
+            let quotient = rule.quotient(x, factor);
+            saw_nan |= quotient.is_nan();
+            *out = rule.small_code(rounder.round(quotient, T::ZERO), zero) as u8;
+        }
+        !saw_nan
+    }))))
+}
+
+fn scale<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Operand<T>, out: &mut [T]) -> bool {
+    with_form!(factor => with_form!(zero => vectorized!(isa => {
+        let mut any_refused = false;
+        for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
+            let refused;
+            (*out, refused) = rule.unrounded(x, factor, zero);
+            any_refused |= refused;
+        }
+        !any_refused
+    })))
+}
+
+fn finish<T: Working>(isa: Isa, rule: Rule, rounded: &[T], zero: Operand<T>, out: &mut [u8]) {
+    with_word!(out.len() / rounded.len(), Word => with_form!(zero => vectorized!(isa => {
+        for ((out, &rounded), zero) in cast_slice_mut::<u8, Word>(out).iter_mut().zip(rounded).zip(zero) {
+            *out = rule.code(rounded, zero, isa.rounds_natively()) as Word;
+        }
+    })))
+}
+
+/// Turns codes, already loaded as floats, into their values.
+pub fn dequantize<T: Working>(isa: Isa, codes: &mut [T], [scale, zero]: [Operand<T>; 2]) {
+    with_form!(scale => with_form!(zero => vectorized!(isa => {
+        for ((code, scale), zero) in codes.iter_mut().zip(scale).zip(zero) {
+            *code = scalar::value(*code, scale, zero);
+        }
+    })))
+}

@@ -1,0 +1,21 @@
+//! The arithmetic of one element, written once.
+//!
+//! The slice kernels inline these functions into loops that are compiled per ISA, and the CUDA kernels
+//! include this folder as it is. So it uses `core` alone, and every branch can become a vector select.
+
+mod code;
+mod derive;
+mod extremum;
+mod half;
+mod real;
+mod rounding;
+mod search;
+
+pub use code::{Rule, value};
+pub use derive::{Factor, Group, Recipe, Stored};
+pub use extremum::{Extremum, FloatBits};
+pub use half::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16, to_f32_sticky};
+pub use real::{Real, Side};
+pub(crate) use rounding::with_constant_mode;
+pub use rounding::{Rounder, Rounding, noise, noise_key};
+pub use search::{FRACTIONS, Search};

@@ -1,0 +1,120 @@
+//! The two working types.
+
+#[cfg(target_arch = "nvptx64")]
+use crate::device::Whole;
+use core::ops::{Add, Div, Mul, Neg, Sub};
+
+/// The values that count towards a peak, which is a magnitude and at least 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Both,
+    Above,
+    Below,
+}
+
+pub trait Real:
+    Copy
+    + PartialOrd
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    const ZERO: Self;
+    const HALF: Self;
+    const ONE: Self;
+    const MAX: Self;
+    const LEAST_NORMAL: Self;
+    /// Every value of this size or more is an integer.
+    const WHOLE: Self;
+    /// Adding this to a small integer leaves its two's complement in the low bits.
+    const SHIFT: Self;
+
+    fn of(value: f64) -> Self;
+    fn wide(self) -> f64;
+    fn bits(self) -> u64;
+    fn of_bits(bits: u64) -> Self;
+    fn abs(self) -> Self;
+    fn copysign(self, sign: Self) -> Self;
+    fn is_nan(self) -> bool;
+    fn native_even(self) -> Self;
+    fn native_floor(self) -> Self;
+    fn native_ceil(self) -> Self;
+    fn native_trunc(self) -> Self;
+    /// The magnitude if the value is on `side`, and otherwise something that `higher` ranks below 0.
+    fn on_side(self, side: Side) -> Self;
+    /// The larger magnitude. It compares bits, so a NaN outranks infinity and is never lost.
+    fn higher(self, other: Self) -> Self;
+    /// The least power of two that is no smaller than this normal number, or the largest that there is.
+    fn power_of_two_above(self) -> Self;
+
+    #[inline(always)]
+    fn is_finite(self) -> bool {
+        self.abs() <= Self::MAX
+    }
+
+    #[inline(always)]
+    fn at_least(self, least: Self) -> Self {
+        if self > least { self } else { least }
+    }
+
+    #[inline(always)]
+    fn at_most(self, most: Self) -> Self {
+        if self < most { self } else { most }
+    }
+
+    #[inline(always)]
+    fn only_if(self, condition: bool) -> Self {
+        if condition { self } else { Self::ZERO }
+    }
+}
+
+macro_rules! inlined {
+    ($(fn $name:ident $arguments:tt -> $result:ty $body:block)*) => {
+        $(#[inline(always)] fn $name $arguments -> $result $body)*
+    };
+}
+
+macro_rules! real {
+    ($float:ident, $signed:ty, $unsigned:ty) => {
+        impl Real for $float {
+            const ZERO: Self = 0.0;
+            const HALF: Self = 0.5;
+            const ONE: Self = 1.0;
+            const MAX: Self = $float::MAX;
+            const LEAST_NORMAL: Self = $float::MIN_POSITIVE;
+            const WHOLE: Self = 1.0 / $float::EPSILON;
+            const SHIFT: Self = 1.5 / $float::EPSILON;
+
+            inlined! {
+                fn of(value: f64) -> Self { value as Self }
+                fn wide(self) -> f64 { self as f64 }
+                fn bits(self) -> u64 { self.to_bits() as u64 }
+                fn of_bits(bits: u64) -> Self { Self::from_bits(bits as $unsigned) }
+                fn abs(self) -> Self { self.abs() }
+                fn copysign(self, sign: Self) -> Self { self.copysign(sign) }
+                fn is_nan(self) -> bool { self.is_nan() }
+                fn native_even(self) -> Self { self.round_ties_even() }
+                fn native_floor(self) -> Self { self.floor() }
+                fn native_ceil(self) -> Self { self.ceil() }
+                fn native_trunc(self) -> Self { self.trunc() }
+                fn on_side(self, side: Side) -> Self {
+                    let flip = if side == Side::Below { <$signed>::MIN } else { 0 };
+                    let keep = if side == Side::Both { <$signed>::MAX } else { -1 };
+                    Self::from_bits(((self.to_bits() as $signed ^ flip) & keep) as $unsigned)
+                }
+                fn higher(self, other: Self) -> Self {
+                    Self::from_bits((self.to_bits() as $signed).max(other.to_bits() as $signed) as $unsigned)
+                }
+                fn power_of_two_above(self) -> Self {
+                    let fraction = $float::MIN_POSITIVE.to_bits() - 1;
+                    Self::from_bits(self.to_bits().wrapping_add(fraction).min($float::MAX.to_bits()) & !fraction)
+                }
+            }
+        }
+    };
+}
+
+real!(f32, i32, u32);
+real!(f64, i64, u64);

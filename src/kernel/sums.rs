@@ -1,0 +1,143 @@
+//! The sums behind the reports. Each runs in a fixed order, so it is the same on every ISA.
+
+use super::scalar::Real;
+use super::{Isa, Operand, Working, isa::vectorized};
+
+const LANES: usize = 32;
+
+#[inline(always)]
+fn sum_pairs<T: Working>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
+    let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut sums = [T::ZERO; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            sums[lane] = sums[lane] + term(a[lane], b[lane]);
+        }
+    }
+    let tail = a_tail.iter().zip(b_tail).fold(T::ZERO, |sum, (&a, &b)| sum + term(a, b));
+    if a.is_empty() { tail } else { add_lanes(&sums) + tail }
+}
+
+/// Out of line, so that its shape does not steer how the loop above is vectorized.
+#[inline(never)]
+fn add_lanes<T: Working>(sums: &[T; LANES]) -> T {
+    let quarters: [T; 8] = std::array::from_fn(|i| (sums[i] + sums[i + 8]) + (sums[i + 16] + sums[i + 24]));
+    quarters.into_iter().fold(T::ZERO, |total, sum| total + sum)
+}
+
+pub fn dot<T: Working>(isa: Isa, a: &[T], b: Operand<T>) -> T {
+    vectorized!(isa => match b {
+        Operand::One(b) => sum_pairs(a, a, |a, _| a) * b,
+        Operand::Each(b) => sum_pairs(a, b, |a, b| a * b),
+    })
+}
+
+/// Statistics of the finite values, and counts of the others.
+#[derive(Clone, Copy, Debug)]
+pub struct Moments {
+    pub finite: u64,
+    pub nan: u64,
+    pub zeros: u64,
+    pub min: f64,
+    pub max: f64,
+    pub mean: f64,
+    /// The sum of the squared distances from the mean.
+    pub scatter: f64,
+}
+
+/// Maps floats to integers of the same order, and back.
+#[inline(always)]
+fn ordered(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) & i64::MAX)
+}
+
+/// `x` is overwritten.
+pub fn moments(isa: Isa, x: &mut [f64]) -> Moments {
+    vectorized!(isa => {
+        let (mut nan, mut zeros, mut finite) = (0, 0, x.len() as u64);
+        let (mut min, mut max) = (i64::MAX, i64::MIN);
+        for &x in &*x {
+            zeros += u64::from(x == 0.0);
+            (min, max) = (min.min(ordered(x.to_bits() as i64)), max.max(ordered(x.to_bits() as i64)));
+        }
+        let value = |key: i64| f64::from_bits(ordered(key) as u64);
+        let all_finite = value(min).is_finite() && value(max).is_finite();
+        if !all_finite {
+            (min, max, finite) = (i64::MAX, i64::MIN, 0);
+            for &x in &*x {
+                let (key, counts) = (ordered(x.to_bits() as i64), Real::is_finite(x));
+                (nan, finite) = (nan + u64::from(x.is_nan()), finite + u64::from(counts));
+                (min, max) = (min.min(if counts { key } else { i64::MAX }), max.max(if counts { key } else { i64::MIN }));
+            }
+            x.iter_mut().for_each(|x| *x = if Real::is_finite(*x) { *x } else { f64::NAN });
+        }
+        let or_zero = |term: f64| term.only_if(all_finite || !term.is_nan());
+        let mean = sum_pairs(x, x, |x, _| or_zero(x)) / finite as f64;
+        let scatter = sum_pairs(x, x, |x, _| or_zero((x - mean) * (x - mean)));
+        Moments { finite, nan, zeros, min: value(min), max: value(max), mean, scatter }
+    })
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tolerance {
+    pub absolute: f64,
+    pub relative: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Differences {
+    pub mismatches: u64,
+    /// Pairs with a NaN or an infinity, and how many of those are unequal.
+    pub nonfinite: u64,
+    pub nonfinite_mismatches: u64,
+    pub off_by_one: u64,
+    pub zeroed: u64,
+    pub max_error: f64,
+}
+
+impl Differences {
+    pub fn add(&mut self, other: Self) {
+        self.mismatches += other.mismatches;
+        self.nonfinite += other.nonfinite;
+        self.nonfinite_mismatches += other.nonfinite_mismatches;
+        self.off_by_one += other.off_by_one;
+        self.zeroed += other.zeroed;
+        self.max_error = self.max_error.max(other.max_error);
+    }
+}
+
+pub fn subtract(isa: Isa, a: &[f64], b: &[f64], out: &mut [f64]) {
+    vectorized!(isa => out.iter_mut().zip(a).zip(b).for_each(|((out, a), b)| *out = a - b))
+}
+
+/// Compares `b` with the reference `a`, given `error`, their difference. Pairs that are not both finite are
+/// counted, and then set to 0 in all three so that sums can ignore them.
+pub fn differences(isa: Isa, [a, b, error]: [&mut [f64]; 3], tolerance: Tolerance) -> Differences {
+    vectorized!(isa => {
+        let mut found = Differences::default();
+        let mut max_error = 0.0;
+        for ((&a, &b), &error) in a.iter().zip(&*b).zip(&*error) {
+            found.mismatches += u64::from(error.abs() > tolerance.absolute + tolerance.relative * a.abs());
+            found.off_by_one += u64::from(error.abs() == 1.0);
+            found.zeroed += u64::from((b == 0.0) & (a != 0.0));
+            max_error = max_error.higher(error.abs());
+        }
+        if !max_error.is_finite() {
+            (max_error, found.mismatches) = (0.0, 0);
+            for ((a, b), error) in a.iter_mut().zip(b.iter_mut()).zip(error.iter_mut()) {
+                let finite = Real::is_finite(*a) & Real::is_finite(*b);
+                found.nonfinite += u64::from(!finite);
+                found.nonfinite_mismatches += u64::from(!finite & (*a != *b) & !(a.is_nan() & b.is_nan()));
+                (*a, *b, *error) = (a.only_if(finite), b.only_if(finite), error.only_if(finite));
+                found.mismatches += u64::from(error.abs() > tolerance.absolute + tolerance.relative * a.abs());
+                max_error = max_error.higher(error.abs());
+            }
+            found.mismatches += found.nonfinite_mismatches;
+        }
+        Differences { max_error, ..found }
+    })
+}
+
+pub fn count_unequal<W: Copy + Eq>(isa: Isa, a: &[W], b: &[W]) -> usize {
+    vectorized!(isa => a.iter().zip(b).fold(0_u32, |count, (a, b)| count + u32::from(a != b)) as usize)
+}

@@ -1,0 +1,13 @@
+//! What a tensor is: its type, shape, order and groups. No data lives here.
+
+mod code_type;
+mod dtype;
+mod groups;
+mod header;
+mod spread;
+
+pub use code_type::CodeType;
+pub use dtype::{Class, DType};
+pub use groups::{Grouping, Groups, Scheme};
+pub use header::{Header, MAX_DIMENSIONS, Order, bracketed, broadcast};
+pub use spread::{Span, Spread};

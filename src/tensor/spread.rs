@@ -1,0 +1,155 @@
+//! The map from a position on disk to the small array that is spread over the tensor:
+//! scales over their groups, or an operand over the axes that it is broadcast along.
+//!
+//! Both have one form. The tensor is a list of rows and a row is a list of sheets. Within a sheet each
+//! value covers `run` elements, and the same `period` values come round until the sheet ends.
+
+use super::{Groups, Header};
+use std::ops::Range;
+
+#[derive(Clone, Debug)]
+pub struct Spread {
+    run: usize,
+    period: usize,
+    sheet: usize,
+    row: usize,
+    /// Length and stride of each axis that counts rows, fastest first.
+    outer: Vec<(usize, usize)>,
+}
+
+/// A stretch of the tensor: `count` values from `first` on, each covering `run` elements, `cycles` times over.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub start: usize,
+    pub first: usize,
+    pub count: usize,
+    pub run: usize,
+    pub cycles: usize,
+}
+
+impl Span {
+    /// Where the span lies, counted from the position `origin`.
+    pub fn elements(&self, origin: usize) -> Range<usize> {
+        self.start - origin..self.start - origin + self.count * self.run * self.cycles
+    }
+
+    /// The values that it uses, counted from the value `origin`.
+    pub fn values(&self, origin: usize) -> Range<usize> {
+        self.first - origin..self.first - origin + self.count
+    }
+}
+
+impl Spread {
+    pub fn of_groups(tensor: &Header, groups: Groups) -> Self {
+        let block = if let Groups::Block { size, .. } = groups { Some(size.get()) } else { None };
+        Self::of_extents(groups.extents(tensor), block)
+    }
+
+    /// Groups over the middle axis of `[outer, n, inner]`: one per index, or one per block.
+    pub fn of_extents(extents: [usize; 3], block: Option<usize>) -> Self {
+        let [outer, n, inner] = extents.map(|len| len.max(1));
+        let all = outer * n * inner;
+        let whole = |run, period| Self { run, period, sheet: all, row: all, outer: Vec::new() };
+        let Some(size) = block.map(|size| size.min(n)) else {
+            return if n == 1 { whole(all, 1) } else { whole(inner, n) };
+        };
+        let blocks = n.div_ceil(size);
+        let outer = vec![(outer, blocks * inner)];
+        if size == 1 || (inner == 1 && n % size == 0) {
+            whole(size, all / size)
+        } else if inner == 1 {
+            Self { run: size, period: blocks, sheet: n, row: n, outer }
+        } else {
+            Self { run: 1, period: inner, sheet: size * inner, row: n * inner, outer }
+        }
+    }
+
+    /// An operand of the shape `operand`, stored in the order of `result`, broadcast to it.
+    pub fn of_broadcast(result: &Header, operand: &[usize]) -> Self {
+        let padded = result.reverse_if_fortran([&vec![1; result.shape().len() - operand.len()], operand].concat());
+        // Neighbouring axes that are both broadcast, or both not, act as one.
+        let (mut axes, mut stride) = (vec![(1, 0)], 1);
+        for (len, own) in result.disk_shape().into_iter().zip(padded).rev().filter(|(len, _)| *len > 1) {
+            match axes.last_mut() {
+                Some((last, step)) if (*step == 0) == (own == 1) => *last *= len,
+                _ => axes.push((len, if own == 1 { 0 } else { stride })),
+            }
+            stride *= own;
+        }
+        axes.resize(axes.len().max(3), (1, 0));
+        let (run, period, cycles) = (axes[0].0, axes[1].0, axes[2].0);
+        Self { run, period, sheet: run * period * cycles, row: run * period * cycles, outer: axes.split_off(3) }
+    }
+
+    /// Whether the elements of each group are neighbours on disk.
+    pub fn is_contiguous(&self) -> bool {
+        self.sheet <= self.run * self.period
+    }
+
+    /// The length of the shortest stretch that holds only whole groups.
+    pub fn unit(&self) -> usize {
+        if self.is_contiguous() { self.run } else { self.sheet }
+    }
+
+    /// The first position from `position` on that no group lies across.
+    pub fn cut(&self, position: usize) -> usize {
+        let within = position % self.row;
+        position - within + within.next_multiple_of(self.unit()).min(self.row)
+    }
+
+    /// `range`, which lies between two cuts, in stretches of whole groups: at most `size` long, or one unit.
+    pub fn batches(&self, mut range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            let reach = range.start + size.max(self.unit());
+            let end = if reach >= range.end { range.end } else { reach - reach % self.row % self.unit() };
+            (!range.is_empty()).then(|| std::mem::replace(&mut range.start, end)..end)
+        })
+    }
+
+    /// The index of the value for the element at `position`.
+    fn value_at(&self, position: usize) -> usize {
+        self.span(position, 1).first
+    }
+
+    /// The groups that fill `range`, which is not empty and lies between two cuts.
+    pub fn groups_in(&self, range: &Range<usize>) -> Range<usize> {
+        self.value_at(range.start)..self.value_at(range.end - 1) + 1
+    }
+
+    /// The positions of a contiguous group.
+    pub fn positions_of(&self, group: usize) -> Range<usize> {
+        let (row, within) = (group / self.period * self.row, group % self.period * self.run);
+        row + within..row + (within + self.run).min(self.row)
+    }
+
+    pub fn spans(&self, mut range: Range<usize>) -> impl Iterator<Item = Span> {
+        std::iter::from_fn(move || {
+            let span = (!range.is_empty()).then(|| self.span(range.start, range.len()))?;
+            range.start = span.elements(0).end;
+            Some(span)
+        })
+    }
+
+    /// The longest span at `start` with at most `limit` elements.
+    fn span(&self, start: usize, limit: usize) -> Span {
+        let (mut row, in_row) = (start / self.row, start % self.row);
+        let in_sheet = in_row % self.sheet;
+        let mut first = in_row / self.sheet * self.period;
+        for &(len, stride) in &self.outer {
+            first += row % len * stride;
+            row /= len;
+        }
+        let left = limit.min(self.sheet - in_sheet).min(self.row - in_row);
+        let cycle = self.run * self.period;
+        let in_cycle = in_sheet % cycle;
+        if in_cycle == 0 && left >= cycle {
+            return Span { start, first, count: self.period, run: self.run, cycles: left / cycle };
+        }
+        let (first, in_run, left) = (first + in_cycle / self.run, in_cycle % self.run, left.min(cycle - in_cycle));
+        if in_run == 0 && left >= self.run {
+            Span { start, first, count: left / self.run, run: self.run, cycles: 1 }
+        } else {
+            Span { start, first, count: 1, run: left.min(self.run - in_run), cycles: 1 }
+        }
+    }
+}
