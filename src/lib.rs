@@ -1,2 +1,3 @@
+pub mod format;
 pub mod kernel;
 pub mod tensor;

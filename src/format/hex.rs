@@ -1,0 +1,164 @@
+//! Hexadecimal words, as Verilog's `$readmemh` reads and `$writememh` writes them.
+
+use crate::kernel::with_word;
+use crate::tensor::{Class, DType};
+use anyhow::{Result, anyhow, bail, ensure};
+
+/// The type of a word, which may use fewer bits than its storage has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordType {
+    pub storage: DType,
+    pub bits: u32,
+}
+
+impl WordType {
+    pub fn filling(storage: DType) -> Self {
+        Self { storage, bits: if storage == DType::Bool { 1 } else { 8 * storage.size() as u32 } }
+    }
+
+    pub fn digits(self) -> usize {
+        self.bits.div_ceil(4) as usize
+    }
+
+    fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits)
+    }
+}
+
+/// Appends one line per element of `bytes`.
+pub fn encode(word: WordType, bytes: &[u8], out: &mut Vec<u8>) {
+    let (start, line) = (out.len(), word.digits() + 1);
+    let end = start + bytes.len() / word.storage.size() * line;
+    // Each word is stored with all the digits that its storage has, and the next overwrites the surplus.
+    out.resize(end + 16, 0);
+    with_word!(word.storage.size(), Word => {
+        const SIZE: usize = size_of::<Word>();
+        for (index, &element) in bytes.as_chunks::<SIZE>().0.iter().enumerate() {
+            let leading = (Word::from_le_bytes(element) & word.mask() as Word) << (4 * (2 * SIZE - word.digits()));
+            let text = &mut out[start + index * line..][..2 * SIZE + 1];
+            for (pair, byte) in text.as_chunks_mut().0.iter_mut().zip(leading.to_be_bytes()) {
+                *pair = PAIRS[usize::from(byte)];
+            }
+            text[line - 1] = b'\n';
+        }
+    });
+    out.truncate(end);
+}
+
+const PAIRS: [[u8; 2]; 256] = {
+    let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
+    while byte < 256 {
+        pairs[byte] = [b"0123456789abcdef"[byte >> 4], b"0123456789abcdef"[byte & 15]];
+        byte += 1;
+    }
+    pairs
+};
+
+/// The value of each digit, and 16 for any other byte.
+const DIGITS: [u8; 256] = {
+    let (mut digits, mut byte) = ([16; 256], 0);
+    while byte < 256 {
+        if let Some(digit) = (byte as u8 as char).to_digit(16) {
+            digits[byte] = digit as u8;
+        }
+        byte += 1;
+    }
+    digits
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Word,
+    Address,
+    Slash,
+    LineComment,
+    BlockComment,
+    BlockCommentStar,
+}
+
+/// Reads text that arrives in pieces.
+pub struct Decoder {
+    word: WordType,
+    state: State,
+    value: u64,
+    digits: usize,
+    line: u64,
+    words: u64,
+}
+
+impl Decoder {
+    pub fn new(word: WordType) -> Self {
+        Self { word, state: State::Word, value: 0, digits: 0, line: 1, words: 0 }
+    }
+
+    /// Appends the words that `text` completes to `out`.
+    pub fn feed(&mut self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        for &byte in text {
+            let digit = DIGITS[usize::from(byte)];
+            if digit < 16 && matches!(self.state, State::Word | State::Address) {
+                (self.value, self.digits) = (self.value << 4 | u64::from(digit), self.digits + 1);
+            } else {
+                self.punctuation(byte, out).map_err(|error| anyhow!("line {}: {error}", self.line))?;
+                self.line += u64::from(byte == b'\n');
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, out: &mut Vec<u8>) -> Result<()> {
+        self.feed(b"\n", out)?;
+        ensure!(self.state == State::Word, "line {}: a /* comment is never closed", self.line - 1);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn punctuation(&mut self, byte: u8, out: &mut Vec<u8>) -> Result<()> {
+        self.state = match (self.state, byte) {
+            (State::Word | State::Address, b'_') => self.state,
+            (State::Word | State::Address, b' ' | b'\t'..=b'\r' | b'/') => {
+                self.end_token(out)?;
+                if byte == b'/' { State::Slash } else { State::Word }
+            }
+            (State::Word, b'@') if self.digits == 0 => State::Address,
+            (State::Word | State::Address, b'x' | b'X' | b'z' | b'Z') => {
+                bail!("the digit '{}' has no value: the word is undriven, or has a 0x prefix to remove", byte as char)
+            }
+            (State::Word | State::Address, _) => bail!("'{}' is not a hexadecimal digit", byte.escape_ascii()),
+            (State::Slash, b'/') => State::LineComment,
+            (State::Slash, b'*') => State::BlockComment,
+            (State::Slash, _) => bail!("a comment starts with // or /*"),
+            (State::LineComment, b'\n' | b'\r') | (State::BlockCommentStar, b'/') => State::Word,
+            (State::LineComment, _) => State::LineComment,
+            (State::BlockComment | State::BlockCommentStar, b'*') => State::BlockCommentStar,
+            (State::BlockComment | State::BlockCommentStar, _) => State::BlockComment,
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end_token(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        let (value, digits) = (std::mem::take(&mut self.value), std::mem::take(&mut self.digits));
+        let WordType { storage, bits } = self.word;
+        if self.state == State::Address {
+            let consecutive = (1..=16).contains(&digits) && value == self.words;
+            ensure!(
+                consecutive,
+                "the address @{value:x} is not the next one, @{:x}; dump the whole memory",
+                self.words
+            );
+        } else if digits > 0 {
+            let fits = digits <= self.word.digits() && value <= self.word.mask();
+            ensure!(
+                fits,
+                "the word {value:0width$x} is wider than {bits} bits; check --input-dtype",
+                width = digits.min(16)
+            );
+            let extended = ((value << (64 - bits)) as i64 >> (64 - bits)) as u64;
+            let len = out.len() + storage.size();
+            out.extend((if storage.class() == Class::Signed { extended } else { value }).to_le_bytes());
+            out.truncate(len);
+            self.words += 1;
+        }
+        Ok(())
+    }
+}
