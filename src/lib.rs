@@ -1,3 +1,4 @@
 pub mod format;
+pub mod gpu;
 pub mod kernel;
 pub mod tensor;

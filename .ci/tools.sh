@@ -1,0 +1,39 @@
+# Installs what the checks need. Sourced by the other scripts here, from the root of the project.
+# Everything but Debian's packages goes under $TOOLS, which is kept between runs.
+
+TOOLS=${QUANTOOL_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/quantool-ci}
+mkdir -p "$TOOLS"
+
+step() { printf '\n== %s\n' "$*"; }
+
+need_packages() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  local sudo=
+  [ "$(id -u)" = 0 ] || sudo=sudo
+  $sudo apt-get update -qq
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# need_conda NAME PACKAGE...: makes $TOOLS/NAME from conda-forge.
+need_conda() {
+  [ -e "$TOOLS/$1/.complete" ] && return
+  rm -rf "${TOOLS:?}/$1"
+  micromamba create -q -y -p "$TOOLS/$1" -c conda-forge "${@:2}" >/dev/null
+  touch "$TOOLS/$1/.complete"
+}
+
+# need_python PACKAGE...: puts them in one virtual environment, and that on the PATH.
+need_python() {
+  [ -x "$TOOLS/python/bin/pip" ] || python3 -m venv "$TOOLS/python"
+  "$TOOLS/python/bin/pip" install -q "$@"
+  PATH=$TOOLS/python/bin:$PATH
+}
+
+# Runs cargo for a target that has no prebuilt standard library here, by compiling one.
+# Both variables are internal to Cargo, which is why no user's build relies on this.
+cargo_with_std() {
+  local version
+  version=$(rustc --version | cut -d' ' -f2)
+  need_conda "rust-src-$version" "rust-src=$version"
+  RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$TOOLS/rust-src-$version/lib/rustlib/src/rust/library cargo "$@"
+}

@@ -1,0 +1,30 @@
+//! The CUDA back end. Its kernels are in `device/`, compiled ahead of time to the PTX files here.
+
+#[cfg(feature = "cuda")]
+mod abi;
+#[cfg(feature = "cuda")]
+mod driver;
+#[cfg(feature = "cuda")]
+mod kernels;
+
+#[cfg(not(feature = "cuda"))]
+pub use absent::Gpu;
+#[cfg(feature = "cuda")]
+pub use driver::Gpu;
+
+pub const COMPILED: bool = cfg!(feature = "cuda");
+
+#[cfg(not(feature = "cuda"))]
+mod absent {
+    pub enum Gpu {}
+
+    impl Gpu {
+        pub fn names() -> Vec<String> {
+            Vec::new()
+        }
+
+        pub fn open() -> anyhow::Result<Self> {
+            anyhow::bail!("this build has no CUDA; build with the Cargo feature `cuda`")
+        }
+    }
+}
