@@ -1,3 +1,4 @@
+pub mod engine;
 pub mod format;
 pub mod gpu;
 pub mod kernel;

@@ -1,0 +1,48 @@
+//! Where the kernels that have a GPU version run. Both sides take and give the same slices.
+
+use crate::gpu::Gpu;
+use crate::kernel::scalar::{Extremum, Rounding, Rule, Search};
+use crate::kernel::{self, Isa, Operand, Working};
+use crate::tensor::DType;
+use anyhow::Result;
+use bytemuck::Pod;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum Backend {
+    Cpu(Isa),
+    Cuda(Arc<Gpu>),
+}
+
+/// Declares a method that calls the kernel of its name on whichever side this is.
+macro_rules! kernels {
+    ($(fn $name:ident<$generic:ident: $bound:path>($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        pub fn $name<$generic: $bound>(&self, $($argument: $type),*) -> Result<$result> {
+            match self {
+                Self::Cpu(isa) => Ok(kernel::$name(*isa, $($argument),*)),
+                #[cfg(feature = "cuda")]
+                Self::Cuda(gpu) => gpu.$name($($argument),*),
+                #[cfg(not(feature = "cuda"))]
+                Self::Cuda(gpu) => match **gpu {},
+            }
+        }
+    )*};
+}
+
+impl Backend {
+    /// How many elements to give a kernel at a time: what fits the cache, or what repays a transfer.
+    pub fn tile(&self) -> usize {
+        match self {
+            Self::Cpu(_) => kernel::TILE,
+            Self::Cuda(_) => super::CHUNK / 4,
+        }
+    }
+
+    kernels! {
+        fn round<T: Working>(mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> ();
+        fn extremum<W: Pod>(which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> ();
+        fn quantize<T: Working>(rule: &Rule, x: &[T], params: [Operand<T>; 2], noise: &[T], out: &mut [u8]) -> bool;
+        fn dequantize<T: Working>(codes: &mut [T], params: [Operand<T>; 2]) -> ();
+        fn best_fractions<T: Working>(search: &Search<T>, x: &[T], ends: &[u32], peaks: [&[T]; 2], out: &mut [T]) -> ();
+    }
+}

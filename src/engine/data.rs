@@ -1,0 +1,202 @@
+//! A tensor's elements, wherever they are. Readers always get them aligned and little-endian.
+
+use super::{Buffer, Checksum, Engine, Pass, Phase, Region, Sink, Space, Turn, permute};
+use crate::format::npy;
+use crate::kernel::{self, Working};
+use crate::tensor::{Header, Order};
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A stream that stands at the start of a tensor's data.
+pub struct Pipe {
+    pub file: File,
+    turn: Turn,
+}
+
+impl Pipe {
+    pub fn new(file: File) -> Self {
+        Self { file, turn: Turn::default() }
+    }
+}
+
+#[derive(Clone)]
+enum Origin {
+    Region(Region),
+    Pipe(Arc<Pipe>),
+}
+
+#[derive(Clone)]
+pub struct Data {
+    pub header: Header,
+    /// What messages call it.
+    pub label: Arc<str>,
+    origin: Origin,
+    big_endian: bool,
+}
+
+impl Data {
+    pub fn new(header: Header, label: Arc<str>, region: Region, big_endian: bool) -> Self {
+        assert!(region.len() == header.bytes(), "headers are checked against the file");
+        Self { header, label, origin: Origin::Region(region), big_endian }
+    }
+
+    /// It can be visited once, in order, unless it is made [`Data::rewindable`].
+    pub fn piped(header: Header, label: Arc<str>, pipe: Arc<Pipe>, big_endian: bool) -> Self {
+        Self { header, label, origin: Origin::Pipe(pipe), big_endian }
+    }
+
+    /// The same bytes under another header of the same size.
+    pub fn viewed_as(self, header: Header) -> Self {
+        Self { header, ..self }
+    }
+
+    pub fn pass(&self, phase: Phase) -> Pass {
+        Pass::new(phase, self.header.count(), self.header.dtype.size())
+    }
+
+    /// Lends the elements in `range`.
+    pub fn visit<R>(&self, engine: &Engine, range: Range<usize>, work: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
+        let size = self.header.dtype.size();
+        let range = range.start * size..range.end * size;
+        if let Origin::Region(region) = &self.origin
+            && self.is_native(region)
+        {
+            return region.visit(engine, range, work);
+        }
+        let mut buffer = Buffer::new(range.len());
+        let bytes = buffer.bytes();
+        match &self.origin {
+            Origin::Region(region) => region.visit(engine, range, |stored| {
+                bytes.copy_from_slice(stored);
+                Ok(())
+            })?,
+            Origin::Pipe(pipe) => pipe.turn.take(engine, range.start, range.len(), || {
+                self.read_pipe(&pipe.file, range.start, bytes).context(self.label.clone())
+            })?,
+        }
+        if self.big_endian {
+            kernel::swap_bytes(engine.isa, size, bytes);
+        }
+        work(bytes)
+    }
+
+    fn is_native(&self, region: &Region) -> bool {
+        !self.big_endian && region.bytes().as_ptr().addr() % self.header.dtype.size() == 0
+    }
+
+    fn read_pipe(&self, mut file: &File, offset: usize, out: &mut [u8]) -> Result<()> {
+        let mut filled = 0;
+        while filled < out.len() {
+            match file.read(&mut out[filled..]) {
+                Ok(0) => return Err(npy::truncated(&self.header, offset + filled)),
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lends the elements in `range` in a working type.
+    pub fn visit_as<T: Working, R>(
+        &self,
+        engine: &Engine,
+        range: Range<usize>,
+        work: impl FnOnce(&[T]) -> Result<R>,
+    ) -> Result<R> {
+        let mut room = Buffer::of::<T>(if self.header.dtype == T::DTYPE { 0 } else { range.len() });
+        self.visit(engine, range, |bytes| work(kernel::widened(engine.isa, self.header.dtype, bytes, room.values())))
+    }
+
+    /// Whether there are elements, and all have the same bits.
+    pub fn is_constant(&self, engine: &Engine) -> Result<bool> {
+        let (size, count) = (self.header.dtype.size(), self.header.count());
+        for piece in kernel::pieces(1..count, self.pass(Phase::Open).chunk) {
+            if self
+                .visit(engine, piece.start - 1..piece.end, |bytes| Ok(bytes[size..] != bytes[..bytes.len() - size]))?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(count > 0)
+    }
+
+    /// The first `count` elements. For parameters, which are the only tensors that are held whole.
+    pub fn to_vec<T: Working>(&self, engine: &Engine, count: usize) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(count);
+        for piece in kernel::pieces(0..values.len(), self.pass(Phase::Open).chunk) {
+            self.visit(engine, piece.clone(), |bytes| {
+                kernel::load(engine.isa, self.header.dtype, bytes, &mut values[piece]);
+                Ok(())
+            })?;
+        }
+        Ok(values)
+    }
+
+    pub fn copy(&self, engine: &Engine, phase: Phase, sink: &Sink) -> Result<()> {
+        let size = self.header.dtype.size();
+        let pass = Pass { chunk: super::CHUNK / size, ..self.pass(phase) };
+        engine.run(pass, |range| self.visit(engine, range.clone(), |bytes| sink(range.start * size, bytes)))
+    }
+
+    pub fn checksum(&self, engine: &Engine) -> Result<u32> {
+        let checksum = Checksum::new(self.header.bytes());
+        self.copy(engine, Phase::Verify, &|offset, bytes| {
+            checksum.add(offset, bytes);
+            Ok(())
+        })?;
+        Ok(checksum.value())
+    }
+
+    /// The tensor that `produce` writes, kept in a spool.
+    pub fn spooled(header: Header, label: Arc<str>, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<Self> {
+        let spool = Space::reserved_spool(header.bytes() as u64)?;
+        produce(&|offset, bytes| spool.write(offset as u64, bytes))?;
+        Ok(Self::new(header, label, spool.into_region()?, false))
+    }
+
+    fn region(&self, engine: &Engine) -> Result<Region> {
+        let (file, size) = match &self.origin {
+            Origin::Region(region) => return Ok(region.clone()),
+            Origin::Pipe(pipe) => (&pipe.file, self.header.bytes()),
+        };
+        let region = engine.timed(Phase::Spool, || Region::of_stream(Vec::new(), file, size as u64))?;
+        if region.len() < size {
+            return Err(npy::truncated(&self.header, region.len()).context(self.label.clone()));
+        }
+        Ok(region)
+    }
+
+    /// The same tensor, readable many times and in any order.
+    pub fn rewindable(self, engine: &Engine) -> Result<Self> {
+        Ok(Self { origin: Origin::Region(self.region(engine)?), ..self })
+    }
+
+    /// The same tensor, such that visiting any range of it copies nothing.
+    pub fn in_place(self, engine: &Engine) -> Result<Self> {
+        let this = self.rewindable(engine)?;
+        if this.is_native(&this.region(engine)?) {
+            return Ok(this);
+        }
+        Self::spooled(this.header.clone(), this.label.clone(), |sink| this.copy(engine, Phase::Spool, sink))
+    }
+
+    pub fn in_order(self, engine: &Engine, order: Order) -> Result<Self> {
+        let (shape, header) = (self.header.disk_shape(), self.header.in_order(order));
+        if header == self.header {
+            return Ok(self);
+        }
+        Ok(self.permuted(engine, &shape, &Vec::from_iter((0..shape.len()).rev()))?.viewed_as(header))
+    }
+
+    /// The elements, taken as a C-order array of `shape`, with axis `axes[n]` moved to place `n`. The result is flat.
+    pub fn permuted(self, engine: &Engine, shape: &[usize], axes: &[usize]) -> Result<Self> {
+        let (source, flat) = (self.region(engine)?, Header::flat(self.header.dtype, self.header.count()));
+        let size = flat.dtype.size();
+        let moved = Self::spooled(flat, self.label, |sink| permute::permute(engine, &source, size, shape, axes, sink))?;
+        Ok(Self { big_endian: self.big_endian, ..moved })
+    }
+}

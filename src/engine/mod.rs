@@ -1,0 +1,178 @@
+//! The one chunk loop, and all that moves bytes through it. It does not know what a kernel computes.
+
+mod backend;
+mod buffer;
+mod checksum;
+mod data;
+mod ordered;
+pub mod os;
+mod permute;
+mod region;
+mod space;
+mod turns;
+
+pub use backend::Backend;
+pub use buffer::Buffer;
+pub use checksum::Checksum;
+pub use data::{Data, Pipe};
+pub use ordered::Ordered;
+pub use region::Region;
+pub use space::Space;
+pub use turns::Turn;
+
+use crate::kernel::Isa;
+use anyhow::{Error, Result};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use turns::{Abandoned, Turns};
+
+/// The bytes of float32 in a chunk. Large enough to hide the system calls, and the same for any number of
+/// threads, so that sums over chunks are too.
+const CHUNK: usize = 2 << 20;
+
+/// Receives the bytes of one tensor, each piece with its offset. Pieces come from any thread, in any order.
+pub type Sink<'a> = dyn Fn(usize, &[u8]) -> Result<()> + Sync + 'a;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Open,
+    Spool,
+    Verify,
+    Reorder,
+    Scan,
+    Calibrate,
+    Compute,
+    Commit,
+}
+
+/// Watches the work go by.
+pub trait Monitor: Send + Sync {
+    /// The compute passes to come will read this many bytes.
+    fn planned(&self, _bytes: usize) {}
+    fn started(&self, _phase: Phase, _bytes: usize) {}
+    fn advanced(&self, _bytes: usize) {}
+    fn finished(&self, _phase: Phase, _time: Duration) {}
+}
+
+impl Monitor for () {}
+
+#[derive(Clone)]
+pub struct Engine {
+    pub isa: Isa,
+    pub threads: usize,
+    pub backend: Backend,
+    pub monitor: Arc<dyn Monitor>,
+    turns: Arc<Turns>,
+}
+
+/// One sweep over `count` items of `size` bytes, `chunk` of them at a time.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub phase: Phase,
+    pub count: usize,
+    pub size: usize,
+    pub chunk: usize,
+}
+
+impl Pass {
+    /// Narrow types take no more elements at a time than float32, since they may be widened to it.
+    pub fn new(phase: Phase, count: usize, size: usize) -> Self {
+        Self { phase, count, size, chunk: CHUNK / size.max(4) }
+    }
+}
+
+/// A panic ends the process, so a poisoned lock needs no handling.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Engine {
+    pub fn new(isa: Isa, threads: usize, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
+        Self { isa, threads, backend, monitor, turns: Arc::default() }
+    }
+
+    pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
+        let start = Instant::now();
+        let result = work();
+        self.monitor.finished(phase, start.elapsed());
+        result
+    }
+
+    /// Calls `work` with each chunk's range, on all threads.
+    pub fn run(&self, pass: Pass, work: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
+        self.monitor.started(pass.phase, pass.count.saturating_mul(pass.size));
+        let job = |index: usize| {
+            let range = index * pass.chunk..pass.count.min((index + 1) * pass.chunk);
+            work(range.clone()).inspect(|()| self.monitor.advanced(range.len() * pass.size))
+        };
+        self.timed(pass.phase, || self.each(pass.count.div_ceil(pass.chunk), &job))
+    }
+
+    /// Like [`Engine::run`], and gives the results to `merge` in the order of their chunks.
+    pub fn fold<R: Send>(
+        &self,
+        pass: Pass,
+        work: impl Fn(Range<usize>) -> Result<R> + Sync,
+        merge: impl FnMut(R) + Send,
+    ) -> Result<()> {
+        let state = Mutex::new((0, BTreeMap::new(), merge));
+        self.run(pass, |range| {
+            let result = work(range.clone())?;
+            let (next, waiting, merge) = &mut *lock(&state);
+            waiting.insert(range.start, result);
+            while let Some(result) = waiting.remove(next) {
+                merge(result);
+                *next += pass.chunk;
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls `work` for each tensor of the given sizes in bytes. The threads share a large one's chunks, and
+    /// take small ones whole.
+    pub fn map_tensors<R: Send>(
+        &self,
+        sizes: &[usize],
+        work: impl Fn(&Engine, usize) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let total: usize = sizes.iter().sum();
+        self.monitor.planned(total);
+        let limit = (total / self.threads / 4).clamp(CHUNK / 4, 4 * CHUNK);
+        let (small, large): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&index| sizes[index] <= limit);
+        let results: Vec<Mutex<Option<R>>> = sizes.iter().map(|_| Mutex::default()).collect();
+        let job =
+            |engine: &Engine, index: usize| work(engine, index).map(|result| *lock(&results[index]) = Some(result));
+        large.into_iter().try_for_each(|index| job(self, index))?;
+        let serial = Self { threads: 1, ..self.clone() };
+        let worth_threads = total > CHUNK / 8 || small.len() > 64;
+        (if worth_threads { self } else { &serial }).each(small.len(), &|index| job(&serial, small[index]))?;
+        Ok(results.iter().filter_map(|result| lock(result).take()).collect())
+    }
+
+    /// Jobs start in order. The error is that of the first one to fail in that order, whatever the timing.
+    fn each(&self, jobs: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        let failures: Mutex<Vec<(usize, Error)>> = Mutex::default();
+        let worker = || {
+            while let Ok(job) = next.fetch_update(Relaxed, Relaxed, |job| (job < jobs).then_some(job + 1)) {
+                if let Err(error) = work(job) {
+                    next.store(jobs, Relaxed);
+                    lock(&failures).push((job, error));
+                    self.turns.abandon();
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            // Where the system refuses a thread, the others do its share.
+            for _ in 1..self.threads.min(jobs) {
+                _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+            }
+            worker();
+        });
+        let first = lock(&failures).drain(..).min_by_key(|(job, error)| (error.is::<Abandoned>(), *job));
+        first.map_or(Ok(()), |(_, error)| Err(error))
+    }
+}

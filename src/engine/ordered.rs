@@ -1,0 +1,63 @@
+//! An output that is written from start to end.
+
+use super::{Engine, Region, lock, os, space::cannot_write};
+use crate::kernel::pieces;
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::{self, IoSlice, Write};
+use std::sync::Mutex;
+
+/// The last byte so far is held back until [`Ordered::finish`]. So however late a failure comes, it leaves
+/// an incomplete array, and the next command in the pipeline fails too.
+pub struct Ordered {
+    file: File,
+    label: String,
+    held: Mutex<Option<u8>>,
+    ending: Mutex<Option<Region>>,
+}
+
+impl Ordered {
+    pub fn new(file: File, label: String) -> Self {
+        os::widen_pipe(&file);
+        Self { file, label, held: Mutex::default(), ending: Mutex::default() }
+    }
+
+    /// Says that `len` more bytes are coming, which makes writing them to a regular file cheaper.
+    pub fn expect(&self, len: usize) {
+        os::preallocate_after_end(&self.file, len as u64);
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let Some((&last, body)) = bytes.split_last() else { return Ok(()) };
+        let held = lock(&self.held).replace(last);
+        self.write_both(&mut [IoSlice::new(held.as_slice()), IoSlice::new(body)])
+            .with_context(|| cannot_write(&self.label))
+    }
+
+    fn write_both(&self, mut slices: &mut [IoSlice]) -> io::Result<()> {
+        IoSlice::advance_slices(&mut slices, 0);
+        while !slices.is_empty() {
+            match (&self.file).write_vectored(slices) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut slices, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves `region` to be written last. It would complete the array before it, so it waits for the end.
+    pub fn end_with(&self, region: Region) {
+        *lock(&self.ending) = Some(region);
+    }
+
+    pub fn finish(self, engine: &Engine) -> Result<()> {
+        if let Some(region) = &*lock(&self.ending) {
+            self.expect(region.len());
+            pieces(0..region.len(), super::CHUNK)
+                .try_for_each(|piece| region.visit(engine, piece, |bytes| self.write(bytes)))?;
+        }
+        (&self.file).write_all(lock(&self.held).as_slice()).with_context(|| cannot_write(&self.label))
+    }
+}

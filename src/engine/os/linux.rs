@@ -1,0 +1,49 @@
+//! What Linux alone offers. `elsewhere.rs` has the plain equivalents.
+
+use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
+use rustix::io::Errno;
+use std::{fs::File, io, ops::Range, os::fd::AsRawFd, path::Path};
+
+/// Smaller files gain nothing from preallocation.
+const WORTH_ALLOCATING: u64 = 256 << 10;
+
+/// A file in `folder` with no name, which vanishes with the process however that ends.
+pub fn unnamed_file(folder: &Path) -> Option<File> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).ok()?);
+    Path::new(&handle(&file)).is_symlink().then_some(file)
+}
+
+fn handle(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// Gives an unnamed file a name that is not yet taken.
+pub fn link(file: &File, path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::linkat(CWD, handle(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+pub fn preallocate(file: &File, range: Range<u64>) -> io::Result<()> {
+    if range.end - range.start < WORTH_ALLOCATING {
+        return Ok(());
+    }
+    match rustix::fs::fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start) {
+        Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
+        // Not every file system can, and the writes will report any real trouble.
+        _ => Ok(()),
+    }
+}
+
+/// The file's size stays as it is, so a failure still leaves it short.
+pub fn preallocate_after_end(file: &File, len: u64) {
+    if len >= WORTH_ALLOCATING
+        && let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file())
+    {
+        _ = rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, metadata.len(), len);
+    }
+}
+
+/// The default of 64 KiB makes the two ends of a pipe take turns sixteen times as often.
+pub fn widen_pipe(file: &File) {
+    _ = rustix::pipe::fcntl_setpipe_size(file, 1 << 20);
+}

@@ -1,0 +1,117 @@
+//! Somewhere to write at offsets: an output file, or a spool in memory or in `TMPDIR`.
+
+use super::{Region, lock, os};
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::ops::Range;
+use std::sync::Mutex;
+
+const IN_MEMORY: u64 = 2 << 20;
+/// Writes smaller than this wait in a queue, to be joined with their neighbours.
+const SMALL_WRITE: usize = 4096;
+const QUEUE: usize = 1 << 20;
+
+pub struct Space(Backing);
+
+enum Backing {
+    Memory(Mutex<Vec<u8>>),
+    File { file: File, label: String, queue: Mutex<Queue> },
+}
+
+#[derive(Default)]
+struct Queue {
+    bytes: Vec<u8>,
+    writes: Vec<(u64, Range<usize>)>,
+}
+
+impl Space {
+    pub fn of_file(file: File, label: String) -> Self {
+        Self(Backing::File { file, label, queue: Mutex::default() })
+    }
+
+    /// A spool for at most `size` bytes. It takes no room until it is written or reserved.
+    pub fn spool(size: u64) -> Result<Self> {
+        if size <= IN_MEMORY { Ok(Self(Backing::Memory(Mutex::default()))) } else { Self::temporary_file() }
+    }
+
+    /// A spool that will be filled.
+    pub fn reserved_spool(size: u64) -> Result<Self> {
+        let spool = Self::spool(size)?;
+        spool.reserve(0..size).map(|()| spool)
+    }
+
+    pub fn temporary_file() -> Result<Self> {
+        let label =
+            format!("a temporary file in {} (set TMPDIR to use another folder)", std::env::temp_dir().display());
+        Ok(Self::of_file(tempfile::tempfile().with_context(|| format!("cannot create {label}"))?, label))
+    }
+
+    /// Finds a full disk before the work, and makes the writes cheaper.
+    pub fn reserve(&self, range: Range<u64>) -> Result<()> {
+        match &self.0 {
+            Backing::Memory(memory) => lock(memory).reserve(range.end as usize),
+            Backing::File { file, label, .. } => os::preallocate(file, range).with_context(|| cannot_write(label))?,
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        match &self.0 {
+            Backing::Memory(memory) => {
+                let (mut memory, end) = (lock(memory), offset as usize + bytes.len());
+                let len = memory.len().max(end);
+                memory.resize(len, 0);
+                memory[offset as usize..end].copy_from_slice(bytes);
+                Ok(())
+            }
+            Backing::File { queue, .. } if bytes.len() < SMALL_WRITE => {
+                let mut queue = lock(queue);
+                let start = queue.bytes.len();
+                queue.bytes.extend_from_slice(bytes);
+                queue.writes.push((offset, start..start + bytes.len()));
+                drop(queue);
+                if start >= QUEUE { self.flush() } else { Ok(()) }
+            }
+            Backing::File { file, label, .. } => os::write_at(file, offset, bytes).with_context(|| cannot_write(label)),
+        }
+    }
+
+    /// Writes what waits in the queue.
+    pub fn flush(&self) -> Result<()> {
+        let Backing::File { file, label, queue } = &self.0 else { return Ok(()) };
+        let Queue { bytes, mut writes } = std::mem::take(&mut *lock(queue));
+        writes.sort_by_key(|(offset, range)| (*offset, range.len()));
+        let mut joined = Vec::new();
+        for neighbours in writes.chunk_by(|(offset, range), (next, _)| offset + range.len() as u64 == *next) {
+            joined.clear();
+            neighbours.iter().for_each(|(_, range)| joined.extend_from_slice(&bytes[range.clone()]));
+            os::write_at(file, neighbours[0].0, &joined).with_context(|| cannot_write(label))?;
+        }
+        Ok(())
+    }
+
+    /// Fills a new temporary file from a pipe, which Linux does without passing the bytes through us.
+    pub(super) fn fill_from(&self, start: &[u8], mut rest: impl Read) -> Result<()> {
+        let Backing::File { file, label, .. } = &self.0 else { unreachable!("streams of unknown size go to a file") };
+        let mut file: &File = file;
+        file.write_all(start).and_then(|()| io::copy(&mut rest, &mut file)).with_context(|| cannot_write(label))?;
+        Ok(())
+    }
+
+    /// What was written, to be read back.
+    pub fn into_region(self) -> Result<Region> {
+        self.flush()?;
+        match self.0 {
+            Backing::Memory(memory) => Ok(std::mem::take(&mut *lock(&memory)).into()),
+            Backing::File { mut file, label, .. } => {
+                file.rewind()?;
+                Region::of_file(file, &label)
+            }
+        }
+    }
+}
+
+pub(super) fn cannot_write(label: &str) -> String {
+    format!("cannot write {label}")
+}

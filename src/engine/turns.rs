@@ -1,0 +1,58 @@
+//! How threads take turns at a stream, which must be read or written in order.
+
+use super::{Engine, lock};
+use anyhow::Result;
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+/// Shared by all streams, so that one failure wakes every thread that waits.
+#[derive(Default)]
+pub(super) struct Turns {
+    abandoned: Mutex<bool>,
+    changed: Condvar,
+}
+
+/// The error of a job whose turn will never come, because another job failed.
+#[derive(Debug)]
+pub(super) struct Abandoned;
+
+impl fmt::Display for Abandoned {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("stopped by an earlier failure")
+    }
+}
+
+impl std::error::Error for Abandoned {}
+
+impl Turns {
+    pub(super) fn abandon(&self) {
+        *lock(&self.abandoned) = true;
+        self.changed.notify_all();
+    }
+}
+
+/// How far into one tensor a stream has come.
+#[derive(Default)]
+pub struct Turn(AtomicUsize);
+
+impl Turn {
+    /// Runs `work`, which covers `len` bytes from `offset`, once all the bytes before those are done.
+    pub fn take(&self, engine: &Engine, offset: usize, len: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Turns { abandoned, changed } = &*engine.turns;
+        if len == 0 {
+            return Ok(());
+        }
+        let waiting = |abandoned: &mut bool| !*abandoned && self.0.load(SeqCst) != offset;
+        drop(changed.wait_while(lock(abandoned), waiting).unwrap_or_else(PoisonError::into_inner));
+        if self.0.load(SeqCst) != offset {
+            return Err(Abandoned.into());
+        }
+        work()?;
+        self.0.store(offset + len, SeqCst);
+        // A thread that saw the old offset holds the lock until it sleeps, so it cannot miss the notice.
+        drop(lock(abandoned));
+        changed.notify_all();
+        Ok(())
+    }
+}
