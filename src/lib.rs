@@ -1,4 +1,5 @@
 pub mod engine;
+pub mod files;
 pub mod format;
 pub mod gpu;
 pub mod kernel;

@@ -1,0 +1,25 @@
+//! Files as lists of named tensors. A lone array, an archive and a model folder all look alike from above,
+//! so no command has a case per format.
+
+mod archive;
+mod contents;
+mod flat;
+mod headerless;
+mod input;
+mod output;
+mod params;
+mod plan;
+mod selection;
+mod target;
+mod tensor;
+
+pub use archive::Archive;
+pub use contents::{ensure_unique, read_safetensors};
+pub use headerless::Headerless;
+pub use input::{Input, Reading, STANDARD};
+pub use output::{Destination, Output, ParamsTo};
+pub use params::{Params, ParamsFile};
+pub use plan::{Codes, Content, Part, Plan, Step, Transform, Work};
+pub use selection::Selection;
+pub use target::Target;
+pub use tensor::{Entry, Original, Tensor};

@@ -1,0 +1,210 @@
+//! Quantization parameters as files hold them: in an archive of their own, or beside the codes in a container.
+
+use super::{Archive, Entry, Part, Target, Tensor, contents};
+use crate::engine::{Engine, Region, Sink};
+use crate::format::{Format, Metadata, npy};
+use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The version of both the archive and the note.
+const VERSION: i64 = 1;
+/// Starts the metadata key, or the zip comment, that holds the scheme of a container's codes.
+pub const NOTE: &str = "quantool:";
+/// What the three tensors of a quantized one are called.
+pub const PARTS: [&str; 3] = ["codes", "scale", "zero_point"];
+/// What a lone tensor is called where it needs a name.
+pub const LONE: &str = "arr_0";
+
+#[derive(Clone)]
+pub struct Params {
+    pub scheme: Scheme,
+    pub scale: Tensor,
+    /// `None` is 0 throughout.
+    pub zero_point: Option<Tensor>,
+}
+
+impl Params {
+    pub fn attach_to(self, codes: &mut Tensor) -> Result<()> {
+        let (code, dtype) = (self.scheme.code, codes.header.dtype);
+        ensure!(code.storage() == dtype, "they are for {code} codes, but these are {dtype}");
+        ensure!(self.scale.header.dtype.is_float(), "the scale is {}, not a float", self.scale.header.dtype);
+        let expected = self.scheme.grouping.resolve(codes.header.shape())?.parameter(&codes.header, dtype);
+        for found in [Some(&self.scale), self.zero_point.as_ref()].into_iter().flatten().map(|tensor| &tensor.header) {
+            let (expected, found) = (bracketed(expected.shape()), bracketed(found.shape()));
+            ensure!(expected == found, "they have the shape {found}, but codes of {} need {expected}", codes.header);
+        }
+        codes.params = Some(Arc::new(self));
+        Ok(())
+    }
+}
+
+fn check_version(version: i64) -> Result<()> {
+    ensure!(
+        version == VERSION,
+        "format version {version} is unknown to this quantool, which reads {VERSION}; upgrade it"
+    );
+    Ok(())
+}
+
+#[derive(Deserialize, Serialize)]
+struct Note {
+    dtype: String,
+    narrow: bool,
+    axis: Option<i64>,
+    block: Option<NonZeroUsize>,
+    version: i64,
+}
+
+pub fn note(scheme: &Scheme) -> String {
+    let Scheme { code, narrow, grouping: Grouping { axis, block } } = *scheme;
+    serde_json::to_string(&Note { dtype: code.to_string(), narrow, axis, block, version: VERSION }).unwrap_or_default()
+}
+
+fn parse_note(text: &str) -> Result<Scheme> {
+    let value: serde_json::Value = serde_json::from_str(text)?;
+    check_version(value["version"].as_i64().context("the version is missing")?)?;
+    let Note { dtype, narrow, axis, block, .. } = serde_json::from_value(value)?;
+    Ok(Scheme { code: dtype.parse()?, narrow, grouping: Grouping { axis, block } })
+}
+
+/// Makes one entry of the three tensors behind each note, which comes with the name of its codes.
+pub fn join(entries: Vec<Entry>, notes: Vec<(String, String)>) -> Result<Vec<Entry>> {
+    if notes.is_empty() {
+        return Ok(entries);
+    }
+    let places: HashMap<String, usize> = entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
+    let mut entries: Vec<Option<Entry>> = entries.into_iter().map(Some).collect();
+    let mut joined = Vec::new();
+    for (name, note) in notes {
+        let mut join = || {
+            let prefix = name.strip_suffix(PARTS[0]).context("their note is not on codes")?;
+            let [codes, scale, zero_point] = PARTS.map(|part| {
+                let entry = places.get(&format!("{prefix}{part}")).and_then(|&place| entries[place].take());
+                entry.with_context(|| format!("{prefix}{part} is missing"))?.supported().cloned()
+            });
+            let mut codes = codes?;
+            Params { scheme: parse_note(&note)?, scale: scale?, zero_point: Some(zero_point?) }
+                .attach_to(&mut codes)?;
+            joined.push((places[&name], Entry::new(prefix.strip_suffix('.').unwrap_or(LONE).into(), codes)));
+            anyhow::Ok(())
+        };
+        join().with_context(|| format!("the parameters of {name}"))?;
+    }
+    joined.into_iter().for_each(|(place, entry)| entries[place] = Some(entry));
+    let entries: Vec<Entry> = entries.into_iter().flatten().collect();
+    contents::ensure_unique(&entries)?;
+    Ok(entries)
+}
+
+/// A parameters archive that has been read.
+pub struct ParamsFile {
+    /// `None` in an archive that holds only `scale` and perhaps `zero_point`, as users make with `np.savez`.
+    pub scheme: Option<Scheme>,
+    pub scale: Tensor,
+    pub zero_point: Option<Tensor>,
+    pub(super) checksum: Option<u32>,
+}
+
+impl From<&Params> for ParamsFile {
+    fn from(params: &Params) -> Self {
+        let Params { scheme, scale, zero_point } = params.clone();
+        Self { scheme: Some(scheme), scale, zero_point, checksum: None }
+    }
+}
+
+impl ParamsFile {
+    pub fn path_beside(codes: &Path) -> PathBuf {
+        let mut name = codes.as_os_str().to_owned();
+        name.push(".params.npz");
+        name.into()
+    }
+
+    pub(super) fn read(engine: &Engine, region: &Region, label: &str) -> Result<Self> {
+        Self::of_entries(engine, &contents::read_npz(engine, region, label)?.0)
+    }
+
+    /// Also takes the parameters of a lone quantized tensor.
+    pub fn of_entries(engine: &Engine, entries: &[Entry]) -> Result<Self> {
+        if let [Entry { tensor: Ok(Tensor { params: Some(params), .. }), .. }] = entries {
+            return Ok(Self::from(&**params));
+        }
+        let find = |name: &str| entries.iter().find(|entry| entry.name == name).map(Entry::supported).transpose();
+        let number = |name: &str| -> Result<Option<i64>> {
+            let Some(tensor) = find(name)? else { return Ok(None) };
+            ensure!(tensor.header == Header::scalar(DType::I64), "{name} is not one int64");
+            tensor.open(engine)?.visit(engine, 0..1, |bytes| Ok(Some(bytemuck::pod_read_unaligned(bytes))))
+        };
+        let version = number("format_version")?;
+        version.map(check_version).transpose()?;
+        let scale = find("scale")?.context("there is no array named scale")?.clone();
+        let zero_point = find("zero_point")?.cloned();
+        let scheme = version.map(|_| {
+            let required = |name: &str| number(name)?.with_context(|| format!("{name} is missing"));
+            let storage = zero_point.as_ref().and_then(|tensor| CodeType::filling(tensor.header.dtype));
+            let signed = storage.context("zero_point is missing, or not of a code type")?.is_signed();
+            let block = number("block")?.map(|size| NonZeroUsize::try_from(usize::try_from(size)?)).transpose()?;
+            let grouping = Grouping { axis: number("axis")?, block };
+            let code = CodeType::new(required("bits")?.try_into()?, signed)?;
+            anyhow::Ok(Scheme { code, narrow: required("narrow")? != 0, grouping })
+        });
+        let checksum = number("checksum")?.map(|checksum| checksum as u32);
+        Ok(Self { scheme: scheme.transpose()?, scale, zero_point, checksum })
+    }
+
+    pub(super) fn attach_to(self, codes: &mut Tensor) -> Result<()> {
+        let scheme = self.scheme.context("the archive has no format_version")?;
+        Params { scheme, scale: self.scale, zero_point: self.zero_point }.attach_to(codes)
+    }
+
+    /// The checksum of codes whose bytes have the CRC `data`. A `.npy` header counts too, because a
+    /// transposed array has the same bytes.
+    pub(super) fn checksum_of(format: Format, header: &Header, data: u32) -> u32 {
+        let mut hasher = crc32fast::Hasher::new_with_initial(data);
+        if format == Format::Npy {
+            hasher.update(&npy::write_header(header));
+        }
+        hasher.finalize()
+    }
+
+    fn parts(scheme: &Scheme, headers: [&Header; 2], has_codes: bool) -> (Vec<Part>, Vec<i64>) {
+        let numbers = [
+            ("format_version", Some(VERSION)),
+            ("bits", Some(scheme.code.bits().into())),
+            ("narrow", Some(scheme.narrow.into())),
+            ("axis", scheme.grouping.axis),
+            ("block", scheme.grouping.block.map(|size| size.get().min(i64::MAX as usize) as i64)),
+            ("checksum", has_codes.then_some(0)),
+        ];
+        let part = |name: &str, header: Header| Part::tensor(name.into(), header);
+        let mut parts = vec![part(PARTS[1], headers[0].clone()), part(PARTS[2], headers[1].clone())];
+        parts.extend(numbers.iter().filter_map(|(name, value)| value.map(|_| part(name, Header::scalar(DType::I64)))));
+        (parts, numbers.iter().filter_map(|number| number.1).collect())
+    }
+
+    pub(super) fn size(scheme: &Scheme, headers: [&Header; 2]) -> Result<u64> {
+        Archive::size(Format::Npz, &Self::parts(scheme, headers, true).0, &Metadata::new())
+    }
+
+    /// Writes an archive. `produce` writes the scale and the zero point, which have `headers`, and returns the
+    /// checksum of the codes, if `has_codes`.
+    pub fn write(
+        target: &Target,
+        (scheme, headers): (&Scheme, [&Header; 2]),
+        has_codes: bool,
+        produce: impl FnOnce([&Sink; 2]) -> Result<u32>,
+    ) -> Result<()> {
+        let (parts, mut numbers) = Self::parts(scheme, headers, has_codes);
+        let archive = Archive::new(Format::Npz, &parts, &Metadata::new(), target)?;
+        let checksum = produce([&archive.sink(0), &archive.sink(1)])?;
+        if let Some(last) = numbers.last_mut().filter(|_| has_codes) {
+            *last = checksum.into();
+        }
+        numbers.iter().zip(2..).try_for_each(|(number, part)| archive.sink(part)(0, &number.to_le_bytes()))?;
+        archive.finish()
+    }
+}
