@@ -1,0 +1,144 @@
+//! Calibrating a group that is too long to hold in memory, by histograms over a few passes.
+
+use super::Calibration;
+use super::calibrate::{Gathered, rank_from_top};
+use super::ranges::Deriver;
+use crate::engine::{Buffer, Engine, Pass, Phase};
+use crate::kernel::scalar::{FRACTIONS, Group, Search, Side};
+use crate::kernel::{self, BINS, Operand, TILE, Working, pieces};
+use crate::math::bytes_of;
+use anyhow::Result;
+
+/// How many candidates that the histogram favours are then measured on the values themselves.
+const FINALISTS: usize = 2;
+
+/// One long group.
+struct Values<'a> {
+    engine: &'a Engine,
+    gathered: &'a Gathered,
+    group: usize,
+    /// Whether it may hold values that are not finite.
+    unclean: bool,
+}
+
+impl Values<'_> {
+    /// Adds each tile to a fresh state per chunk, and merges the states in order. A value that is not finite is
+    /// seen as 0. Returns how many are finite.
+    fn fold<T: Working, S: Send>(
+        &self,
+        fresh: impl Fn() -> S + Sync,
+        add: impl Fn(&mut S, &[T]) + Sync,
+        mut merge: impl FnMut(S) + Send,
+    ) -> Result<usize> {
+        let (isa, mut finite) = (self.engine.isa, 0);
+        for sample in &self.gathered.samples {
+            let (positions, dtype) = (sample.spread.positions_of(self.group), sample.data.header.dtype);
+            let work = |chunk: std::ops::Range<usize>| {
+                let (mut state, mut room, mut count) = (fresh(), Buffer::of::<T>(TILE), 0);
+                sample.data.visit(self.engine, positions.start + chunk.start..positions.start + chunk.end, |bytes| {
+                    for tile in pieces(0..chunk.len(), TILE) {
+                        let (bytes, room) = (&bytes[bytes_of(&tile, 0, dtype)], &mut room.values()[..tile.len()]);
+                        if self.unclean {
+                            kernel::load(isa, dtype, bytes, room);
+                            count += kernel::keep_finite(isa, room);
+                            add(&mut state, room);
+                        } else {
+                            count += tile.len();
+                            add(&mut state, kernel::widened(isa, dtype, bytes, room));
+                        }
+                    }
+                    Ok((state, count))
+                })
+            };
+            self.engine.fold(Pass::new(Phase::Calibrate, positions.len(), dtype.size()), work, |(state, count)| {
+                finite += count;
+                merge(state);
+            })?;
+        }
+        Ok(finite)
+    }
+
+    /// The totals of the bins that `count` fills, and how many values are finite.
+    fn histogram<T: Working>(&self, count: impl Fn(&[T], &mut [u32]) + Sync) -> Result<(Vec<usize>, usize)> {
+        let mut totals = vec![0; BINS];
+        let merge = |mut bins: Buffer| {
+            totals.iter_mut().zip(bins.values::<u32>()).for_each(|(total, bin)| *total += *bin as usize)
+        };
+        let finite = self.fold(|| Buffer::zeroed::<u32>(BINS), |bins, x| count(x, bins.values()), merge)?;
+        Ok((totals, finite))
+    }
+
+    /// Finds the percentile's bits, sixteen at a time.
+    fn percentile<T: Working>(&self, side: Side, percent: f64) -> Result<T> {
+        let (mut prefix, mut rank) = (0, None);
+        for shift in (0..8 * size_of::<T>() as u32).step_by(16).rev() {
+            let (totals, finite) =
+                self.histogram(|x: &[T], bins| kernel::count_digits(self.engine.isa, x, side, prefix, shift, bins))?;
+            let rank = rank.get_or_insert(rank_from_top(finite, percent));
+            let holds_it = |&digit: &usize| {
+                let here = totals[digit] >= *rank;
+                *rank -= if here { 0 } else { totals[digit] };
+                here
+            };
+            // If too few values lie on this side, the percentile is beyond 0.
+            let Some(digit) = (0..BINS).rev().find(holds_it) else { return Ok(T::ZERO) };
+            prefix |= (digit as u64) << shift;
+        }
+        Ok(T::of_bits(prefix))
+    }
+
+    fn best_fraction<T: Working>(&self, search: &Search<T>, [above, below]: [T; 2]) -> Result<T> {
+        let (isa, middle) = (self.engine.isa, (BINS / 2) as f64);
+        let width = above.higher(below).wide() / (middle - 1.0);
+        if width == 0.0 {
+            return Ok(T::ONE);
+        }
+        let (totals, _) =
+            self.histogram(|x: &[T], bins| kernel::count_bins(isa, x, T::of(width), T::of(middle), bins))?;
+        // Each bin stands at an uneven place within itself, or the bins would beat against the codes.
+        let place =
+            |bin: f64| T::of((bin + (bin * 0.618_033_988_749_895 + 0.5).rem_euclid(1.0) - 0.5) * width).at_most(T::MAX);
+        let used = totals.iter().enumerate().filter(|(_, total)| **total > 0);
+        let (places, weights): (Vec<T>, Vec<T>) =
+            used.map(|(bin, &total)| (place(bin as f64 - middle), T::of(total as f64))).unzip();
+        let candidates: Vec<Group<T>> =
+            (0..FRACTIONS).map(|candidate| search.candidate(above, below, candidate)).collect();
+        let loss = |x: &[T], weights: Operand<T>, candidate: usize| {
+            let size = candidates[candidate].scale.wide() / candidates[0].scale.wide();
+            kernel::total_loss(isa, search, x, weights, candidates[candidate]) * size * size
+        };
+        let mut ranked: Vec<(f64, usize)> =
+            (1..FRACTIONS).map(|index| (loss(&places, Operand::Each(&weights), index), index)).collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        // The whole range is always measured too, so the result is never worse than it.
+        let finalists: [usize; FINALISTS + 1] =
+            std::array::from_fn(|place| if place == 0 { 0 } else { ranked[place - 1].1 });
+        let mut losses = [0.0; FINALISTS + 1];
+        self.fold(
+            || [0.0; FINALISTS + 1],
+            |sums, x| {
+                sums.iter_mut().zip(finalists).for_each(|(sum, index)| *sum += loss(x, Operand::One(T::ONE), index))
+            },
+            |sums| losses.iter_mut().zip(sums).for_each(|(loss, sum)| *loss += sum),
+        )?;
+        losses[0] *= Search::<T>::MARGIN;
+        let best = (1..losses.len()).fold(0, |best, place| if losses[place] < losses[best] { place } else { best });
+        Ok(Search::fraction(finalists[best]))
+    }
+}
+
+impl<T: Working> Deriver<'_, T> {
+    pub(super) fn narrow_long(
+        &self,
+        engine: &Engine,
+        gathered: &Gathered,
+        group: usize,
+        peaks: [T; 2],
+    ) -> Result<[T; 2]> {
+        let values = Values { engine, gathered, group, unclean: self.quantizer.rule.admit_nan };
+        match self.derivation.calibration {
+            Calibration::Percentile(percent) => self.percentile(peaks, |side, _| values.percentile(side, percent)),
+            _ => values.best_fraction(&self.search(), peaks).map(|fraction| peaks.map(|peak| peak * fraction)),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Quantization: what a scheme is, where its parameters come from, and the passes that apply them.
+
+mod calibrate;
+mod dequantize;
+mod given;
+mod long_groups;
+mod quantize;
+mod ranges;
+mod runtime;
+mod settings;
+mod table;
+
+pub use dequantize::{Decoder, Dequantizer};
+pub use given::{Given, Value};
+pub use runtime::{RUNTIMES, Runtime, Style};
+pub use settings::{Calibration, Derivation, Origin, Precision, Quantizer, Request};
+pub use table::Table;

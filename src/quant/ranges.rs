@@ -1,0 +1,177 @@
+//! The range of each group, and the parameters that follow from it.
+
+use super::table::{Rows, write_parameter};
+use super::{Derivation, Quantizer, Table};
+use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock};
+use crate::kernel::scalar::{Recipe, Side, Stored};
+use crate::kernel::{self, Isa, TILE, Working, pieces};
+use crate::math::{bytes_of, culprit};
+use crate::tensor::Spread;
+use anyhow::{Error, Result, anyhow, ensure};
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// How far some groups reach from 0. [`Deriver::settle`] turns them into parameters in place.
+pub struct Peaks<'a, T> {
+    pub above: &'a mut [T],
+    /// Empty if symmetric, and then `above` is for both sides.
+    pub below: &'a mut [T],
+    /// The index of the first group.
+    pub first: usize,
+}
+
+impl<T: Working> Peaks<'_, T> {
+    pub fn sides(&mut self) -> impl Iterator<Item = (Side, &mut [T])> {
+        let upper = if self.below.is_empty() { Side::Both } else { Side::Above };
+        [(upper, &mut *self.above), (Side::Below, &mut *self.below)].into_iter().filter(|(_, peaks)| !peaks.is_empty())
+    }
+
+    pub fn part(&mut self, groups: Range<usize>) -> Peaks<'_, T> {
+        let own = groups.start - self.first..groups.end - self.first;
+        Peaks {
+            above: &mut self.above[own.clone()],
+            below: self.below.get_mut(own).unwrap_or_default(),
+            first: groups.start,
+        }
+    }
+
+    pub fn groups(&self) -> Range<usize> {
+        self.first..self.first + self.above.len()
+    }
+
+    /// The parameters, once they are settled.
+    pub fn rows<'b>(&'b self, recipe: &'b Recipe<T>) -> Rows<'b, T> {
+        let zero = if recipe.symmetric { std::slice::from_ref(&recipe.middle) } else { &*self.below };
+        Rows { factor: self.above, zero, first: self.first }
+    }
+}
+
+/// One tensor whose values count towards the ranges.
+pub struct Sample {
+    pub data: Data,
+    pub spread: Spread,
+}
+
+pub struct Deriver<'a, T> {
+    pub quantizer: &'a Quantizer,
+    pub derivation: &'a Derivation,
+    pub recipe: Recipe<T>,
+}
+
+/// The error for the first of `x` that `refused` picks. `x` stands for `data` from the position `first` on.
+pub fn no_code<T: Working>(data: &Data, first: usize, x: &[T], mut refused: impl FnMut(usize) -> bool) -> Error {
+    let offset = (0..x.len()).find(|&offset| refused(offset)).unwrap_or(0);
+    let advice = match x[offset] {
+        x if x.is_nan() => "pass --nonfinite saturate to give NaN the zero point",
+        _ => "an infinity can only saturate: pass --nonfinite saturate, and no --overflow wrap",
+    };
+    anyhow!("{} has no code; {advice}", culprit(data, first + offset, T::DTYPE, bytemuck::bytes_of(&x[offset])))
+}
+
+impl<'a, T: Working> Deriver<'a, T> {
+    pub fn new(quantizer: &'a Quantizer, derivation: &'a Derivation) -> Self {
+        Self { quantizer, derivation, recipe: derivation.recipe(&quantizer.scheme) }
+    }
+
+    /// Zeroed peaks for `groups`, at the start of the two rooms.
+    pub fn peaks<'b>(&self, groups: Range<usize>, [above, below]: [&'b mut [T]; 2]) -> Peaks<'b, T> {
+        let (above, below) =
+            (&mut above[..groups.len()], &mut below[..if self.recipe.symmetric { 0 } else { groups.len() }]);
+        above.fill(T::ZERO);
+        below.fill(T::ZERO);
+        Peaks { above, below, first: groups.start }
+    }
+
+    /// Raises `peaks` to cover `x`, the elements of `sample` from the position `first` on. `room` has three tiles.
+    pub fn observe(
+        &self,
+        isa: Isa,
+        sample: &Sample,
+        first: usize,
+        x: &[T],
+        peaks: &mut Peaks<T>,
+        room: &mut [T],
+    ) -> Result<()> {
+        let ((finite, room), origin) = (room.split_at_mut(TILE), peaks.first);
+        for (tile, mut x) in pieces(first..first + x.len(), TILE).zip(x.chunks(TILE)) {
+            if self.quantizer.rule.admit_nan {
+                finite[..x.len()].copy_from_slice(x);
+                kernel::keep_finite(isa, &mut finite[..x.len()]);
+                x = &finite[..x.len()];
+            }
+            for span in sample.spread.spans(tile.clone()) {
+                for (side, peaks) in peaks.sides() {
+                    if !kernel::fold_peaks(
+                        isa,
+                        &x[span.elements(tile.start)],
+                        &span,
+                        side,
+                        &mut peaks[span.values(origin)],
+                        room,
+                    ) {
+                        return Err(no_code(&sample.data, tile.start, x, |offset| !x[offset].is_finite()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// One pass over `sample` that raises the peaks of all groups.
+    fn scan(&self, engine: &Engine, sample: &Sample, all: &Mutex<Peaks<T>>) -> Result<()> {
+        let (isa, dtype) = (engine.isa, sample.data.header.dtype);
+        engine.run(sample.data.pass(Phase::Scan), |chunk| {
+            let mut rooms = Buffer::of::<T>(4 * TILE);
+            let (wide, room) = rooms.values::<T>().split_at_mut(TILE);
+            sample.data.visit(engine, chunk.clone(), |bytes| {
+                sample.spread.spans(chunk.clone()).try_for_each(|span| {
+                    let mut local = Buffer::of::<T>(2 * span.count);
+                    let mut local = self.peaks(span.values(0), local.split());
+                    for tile in pieces(span.elements(0), TILE) {
+                        let x = kernel::widened(isa, dtype, &bytes[bytes_of(&tile, chunk.start, dtype)], wide);
+                        self.observe(isa, sample, tile.start, x, &mut local, room)?;
+                    }
+                    for ((_, all), (_, local)) in lock(all).sides().zip(local.sides()) {
+                        kernel::merge_peaks(isa, &mut all[span.values(0)], local);
+                    }
+                    Ok(())
+                })
+            })
+        })
+    }
+
+    /// Turns peaks into parameters, and leaves the scales to store in `scales`.
+    pub fn settle(&self, isa: Isa, label: &str, peaks: &mut Peaks<T>, scales: &mut [T]) -> Result<()> {
+        kernel::derive(isa, self.recipe, peaks.above, peaks.below, scales);
+        let fit =
+            self.recipe.stored == Stored::Working || scales.iter().fold(true, |all, scale| all & scale.is_finite());
+        ensure!(fit, "{label}: a scale is too large for the 16-bit float that must store it; scale the values down");
+        Ok(())
+    }
+
+    /// Writes the scales and zero points of settled groups.
+    pub fn write(&self, engine: &Engine, peaks: &Peaks<T>, scales: &[T], sinks: [&Sink; 2]) -> Result<()> {
+        let storage = self.quantizer.scheme.code.storage();
+        write_parameter(engine, scales, peaks.groups(), T::DTYPE, sinks[0])?;
+        write_parameter(engine, peaks.rows(&self.recipe).zero, peaks.groups(), storage, sinks[1])
+    }
+
+    /// Derives and writes the parameters of `groups` groups, from all the samples as if they were one.
+    pub fn table(&self, engine: &Engine, samples: &[Sample], groups: usize, sinks: [&Sink; 2]) -> Result<Table<T>> {
+        let mut above: Vec<T> = bytemuck::zeroed_vec(groups);
+        let mut below: Vec<T> = bytemuck::zeroed_vec(if self.recipe.symmetric { 0 } else { groups });
+        let all = Mutex::new(Peaks { above: &mut above, below: &mut below, first: 0 });
+        samples.iter().try_for_each(|sample| self.scan(engine, sample, &all))?;
+        self.narrow_ranges(engine, samples, &all)?;
+        let pass = Pass { chunk: 1 << 16, ..Pass::new(Phase::Calibrate, groups, size_of::<T>()) };
+        let belows = below.chunks_mut(pass.chunk).chain(std::iter::repeat_with(Default::default));
+        let parts = above.chunks_mut(pass.chunk).zip(belows).zip((0..).step_by(pass.chunk));
+        let parts: Vec<_> = parts.map(|((above, below), first)| Mutex::new(Peaks { above, below, first })).collect();
+        engine.run(pass, |range| {
+            let (mut peaks, mut scales) = (lock(&parts[range.start / pass.chunk]), Buffer::of::<T>(range.len()));
+            self.settle(engine.isa, &samples[0].data.label, &mut peaks, scales.values())?;
+            self.write(engine, &peaks, scales.values(), sinks)
+        })?;
+        Ok(Table { factor: above, zero: if self.recipe.symmetric { vec![self.recipe.middle] } else { below } })
+    }
+}

@@ -1,0 +1,122 @@
+//! `--like`: each runtime's arithmetic as a row of data over the same kernels.
+
+use crate::kernel::scalar::{Factor, Rounding, Stored};
+use crate::tensor::{CodeType, Grouping};
+use std::num::NonZeroUsize;
+
+#[derive(Debug)]
+pub struct Runtime {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// With given parameters: its rounding mode, and whether it multiplies by the reciprocal.
+    pub given: Option<(Rounding, bool)>,
+    pub derived: Option<Style>,
+}
+
+/// How parameters and codes follow from a group's range.
+#[derive(Clone, Copy, Debug)]
+pub struct Style {
+    pub mode: Rounding,
+    pub factor: Factor,
+    pub stored: Stored,
+    /// A symmetric peak spans half of all the codes, not those of the narrow range.
+    pub full_range: bool,
+    pub least_peak: f64,
+    /// `None` is the working type's smallest normal number.
+    pub least_scale: Option<f64>,
+    pub empty_scale: f64,
+    pub round_before_offset: bool,
+    /// The code types that it covers. Empty is all.
+    pub codes: &'static [CodeType],
+    pub asymmetric: bool,
+    /// The only grouping that it covers, if there is just one.
+    pub grouping: Option<Grouping>,
+}
+
+impl Style {
+    pub const DEFAULT: Self = Self {
+        mode: Rounding::Even,
+        factor: Factor::Scale,
+        stored: Stored::Working,
+        full_range: false,
+        least_peak: 0.0,
+        least_scale: None,
+        empty_scale: 1.0,
+        round_before_offset: false,
+        codes: &[],
+        asymmetric: true,
+        grouping: None,
+    };
+
+    const SYMMETRIC_INT8: Self = Self {
+        mode: Rounding::Away,
+        factor: Factor::StepsOverPeak,
+        least_scale: Some(0.0),
+        codes: &[CodeType::INT8],
+        asymmetric: false,
+        ..Self::DEFAULT
+    };
+
+    /// Whether the stored scale is enough to give the same codes again.
+    pub fn codes_follow_from_scale(&self) -> bool {
+        matches!(self.factor, Factor::Scale | Factor::Reciprocal)
+    }
+}
+
+pub static RUNTIMES: [Runtime; 6] = [
+    Runtime {
+        name: "onnx",
+        about: "ONNX's QuantizeLinear and DynamicQuantizeLinear",
+        given: Some((Rounding::Even, false)),
+        derived: Some(Style::DEFAULT),
+    },
+    Runtime {
+        name: "torch",
+        about: "PyTorch's quantize_per_tensor and MinMaxObserver",
+        given: Some((Rounding::Even, true)),
+        derived: Some(Style {
+            factor: Factor::Reciprocal,
+            full_range: true,
+            least_scale: Some(f32::EPSILON as f64),
+            empty_scale: f32::EPSILON as f64,
+            round_before_offset: true,
+            codes: &[CodeType::INT8, CodeType::UINT8],
+            ..Style::DEFAULT
+        }),
+    },
+    Runtime {
+        name: "litert",
+        about: "LiteRT's reference kernel and its int8 weight quantizer",
+        given: Some((Rounding::Away, false)),
+        derived: Some(Style::SYMMETRIC_INT8),
+    },
+    Runtime {
+        name: "xnnpack",
+        about: "XNNPACK, LiteRT's default delegate (given parameters only)",
+        given: Some((Rounding::Even, true)),
+        derived: None,
+    },
+    Runtime {
+        name: "paddle",
+        about: "paddle-mobile (derived parameters only)",
+        given: None,
+        derived: Some(Style {
+            mode: Rounding::Zero,
+            least_peak: 1e-6,
+            grouping: Some(Grouping { axis: None, block: None }),
+            ..Style::SYMMETRIC_INT8
+        }),
+    },
+    Runtime {
+        name: "ggml",
+        about: "ggml's Q8_0 (derived parameters only)",
+        given: None,
+        derived: Some(Style {
+            factor: Factor::ExactReciprocal,
+            stored: Stored::F16,
+            empty_scale: 0.0,
+            grouping: Some(Grouping { axis: Some(-1), block: NonZeroUsize::new(32) }),
+            ..Style::SYMMETRIC_INT8
+        }),
+    },
+];
