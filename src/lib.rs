@@ -5,4 +5,5 @@ pub mod gpu;
 pub mod kernel;
 pub mod math;
 pub mod quant;
+pub mod report;
 pub mod tensor;

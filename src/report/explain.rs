@@ -1,0 +1,133 @@
+//! `explain`: which arithmetic turned these values into these codes?
+
+use super::Candidate;
+use crate::engine::{Buffer, Data, Engine, Pass, Phase};
+use crate::files::Tensor;
+use crate::format::text;
+use crate::kernel::{self, TILE, Working, pieces, with_real, with_word};
+use crate::math::{bytes_of, convert_checked, culprit};
+use crate::quant::{Given, Precision, Table};
+use crate::tensor::{DType, Scheme, Spread, bracketed};
+use anyhow::{Result, bail, ensure};
+use bytemuck::cast_slice;
+use std::ops::Range;
+
+#[derive(Clone)]
+pub struct Verdict {
+    pub candidate: Candidate,
+    pub mismatches: usize,
+    /// The first mismatch: its index, then the value, this candidate's code and the actual one.
+    pub example: Option<(Vec<usize>, [String; 3])>,
+    /// Whether these parameters make it the very same arithmetic as a simpler candidate.
+    pub redundant: bool,
+}
+
+pub struct Explanation {
+    pub count: usize,
+    /// Best first.
+    pub verdicts: Vec<Verdict>,
+}
+
+pub fn explain(
+    engine: &Engine,
+    x: &Tensor,
+    codes: &Tensor,
+    given: &Given,
+    scheme: Scheme,
+    precision: Option<Precision>,
+) -> Result<Explanation> {
+    x.ensure_plain()?;
+    let [left, right] = [x, codes].map(|tensor| format!("{} is {}", tensor.label, bracketed(tensor.header.shape())));
+    ensure!(x.header.shape() == codes.header.shape(), "{left} and {right}, but values and codes must have one shape");
+    ensure!(x.header.count() > 0, "{}: there are no values to explain", x.label);
+    let scheme = Scheme { narrow: false, ..scheme };
+    let mut verdicts = with_real!(Precision::working(precision, x.header.dtype) == DType::F64, T => {
+        let table = given.table_for::<T>(engine, x, &scheme)?;
+        let spread = Spread::of_groups(&x.header, scheme.grouping.resolve(x.header.shape())?);
+        let (x, codes) = (x.open(engine)?, codes.in_order(x.header.order()).open(engine)?);
+        Trial { engine, scheme, spread, tables: [table.clone(), table.reciprocal()], x, codes }.run()?
+    });
+    verdicts.sort_by_key(|verdict| verdict.mismatches);
+    Ok(Explanation { count: x.header.count(), verdicts })
+}
+
+struct Trial<'a, T> {
+    engine: &'a Engine,
+    scheme: Scheme,
+    spread: Spread,
+    /// For dividing, and for multiplying.
+    tables: [Table<T>; 2],
+    x: Data,
+    codes: Data,
+}
+
+impl<T: Working> Trial<'_, T> {
+    fn run(&self) -> Result<Vec<Verdict>> {
+        let Table { factor: scales, zero } = &self.tables[0];
+        let exact_reciprocal =
+            scales.iter().all(|&scale| scale == scale.power_of_two_above() && scale >= T::LEAST_NORMAL);
+        let no_offset = zero.iter().all(|&zero| zero == T::ZERO);
+        let untried = |candidate: Candidate| {
+            let redundant = (candidate.reciprocal && exact_reciprocal) || (candidate.zero_point_first && no_offset);
+            Verdict { candidate, mismatches: 0, example: None, redundant }
+        };
+        let least = zero.iter().fold(f64::INFINITY, |least, zero| least.min(zero.wide()));
+        let fresh: Vec<Verdict> = Candidate::all(self.scheme.code, least).into_iter().map(untried).collect();
+        let mut all = fresh.clone();
+        let of_chunk = |chunk: Range<usize>| {
+            let mut verdicts = fresh.clone();
+            self.x.visit_as(self.engine, chunk.clone(), |x| {
+                self.codes
+                    .visit(self.engine, chunk.clone(), |codes| self.try_all(chunk.clone(), x, codes, &mut verdicts))
+            })?;
+            Ok(verdicts)
+        };
+        self.engine.fold(Pass { chunk: 16 * TILE, ..self.x.pass(Phase::Compute) }, of_chunk, |verdicts| {
+            for (all, verdict) in all.iter_mut().zip(verdicts) {
+                all.mismatches += verdict.mismatches;
+                all.example = all.example.take().or(verdict.example);
+            }
+        })?;
+        Ok(all)
+    }
+
+    fn try_all(&self, chunk: Range<usize>, x: &[T], codes: &[u8], verdicts: &mut [Verdict]) -> Result<()> {
+        let (isa, stored, storage) = (self.engine.isa, self.codes.header.dtype, self.scheme.code.storage());
+        let (mut rooms, mut outs) = (Buffer::of::<T>(4 * TILE), Buffer::of::<u32>(2 * TILE));
+        for (tile, x) in pieces(chunk.clone(), TILE).zip(x.chunks(TILE)) {
+            if let Some(at) = x.iter().position(|x| x.is_nan()) {
+                bail!(
+                    "{} has no code to explain",
+                    culprit(&self.x, tile.start + at, T::DTYPE, bytemuck::bytes_of(&x[at]))
+                );
+            }
+            let [actual, ours] = outs.split::<u8, 2>().map(|out| &mut out[..x.len() * storage.size()]);
+            convert_checked(
+                isa,
+                (&self.codes, tile.start),
+                stored,
+                &codes[bytes_of(&tile, chunk.start, stored)],
+                storage,
+                actual,
+            )?;
+            let [a, b, c, d] = rooms.split::<T, 4>();
+            let params = [(0, [a, b]), (1, [c, d])]
+                .map(|(index, rooms)| self.tables[index].rows().operands(isa, &self.spread, &tile, rooms));
+            for verdict in &mut *verdicts {
+                let rule = verdict.candidate.rule(self.scheme.code);
+                let coded = kernel::quantize(isa, &rule, x, params[usize::from(rule.multiply)], &[], ours);
+                let unequal = with_word!(storage.size(), Word => kernel::count_unequal::<Word>(isa, cast_slice(ours), cast_slice(actual)));
+                // An infinity cannot wrap, whatever code stands for it.
+                verdict.mismatches += unequal.max(usize::from(!coded));
+                if unequal > 0 && verdict.example.is_none() {
+                    let at = ours.iter().zip(&*actual).take_while(|(a, b)| a == b).count() / storage.size();
+                    let code = |codes: &[u8]| text::to_string(storage, &codes[bytes_of(&(at..at + 1), 0, storage)]);
+                    let value = text::to_string(T::DTYPE, bytemuck::bytes_of(&x[at]));
+                    verdict.example =
+                        Some((self.x.header.index_of(tile.start + at), [value, code(ours), code(actual)]));
+                }
+            }
+        }
+        Ok(())
+    }
+}
