@@ -4,6 +4,7 @@ pub mod format;
 pub mod gpu;
 pub mod kernel;
 pub mod math;
+pub mod model;
 pub mod quant;
 pub mod report;
 pub mod tensor;

@@ -1,0 +1,101 @@
+//! Which tensors of a model are linear layers. Shape and name alone do not tell, and a wrong choice loads
+//! without complaint, so each family here has been run in transformers.
+
+use crate::files::{Entry, Selection};
+use anyhow::{Result, bail, ensure};
+use std::collections::HashMap;
+
+/// The `model_type`s of each family, and how the names of its linear layers end.
+const FAMILIES: [(&str, &str); 6] = [
+    (
+        "llama mistral qwen2 qwen3 gemma gemma2 gemma3_text",
+        "self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.o_proj mlp.gate_proj mlp.up_proj mlp.down_proj",
+    ),
+    ("phi", "self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.dense mlp.fc1 mlp.fc2"),
+    ("phi3", "self_attn.qkv_proj self_attn.o_proj mlp.gate_up_proj mlp.down_proj"),
+    ("bert roberta xlm-roberta", "self.query self.key self.value output.dense intermediate.dense"),
+    ("distilbert", "attention.q_lin attention.k_lin attention.v_lin attention.out_lin ffn.lin1 ffn.lin2"),
+    ("vit", "attention.query attention.key attention.value output.dense intermediate.dense"),
+];
+/// Their layers are `Conv1D`, which the loader never unpacks.
+const CONV1D: [&str; 5] = ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
+/// vLLM joins each of these sets into one layer.
+const FUSED: [&[&str]; 4] = [
+    &["q_proj", "k_proj", "v_proj"],
+    &["gate_proj", "up_proj"],
+    &["query", "key", "value"],
+    &["q_lin", "k_lin", "v_lin"],
+];
+/// What a task head puts before the names of its base model.
+const PREFIXES: [&str; 5] = ["model.", "bert.", "roberta.", "distilbert.", "vit."];
+
+/// The name of the module whose weight this is, if it could be a linear layer.
+pub fn module_of(entry: &Entry) -> Option<&str> {
+    let is_matrix =
+        entry.tensor.as_ref().is_ok_and(|tensor| tensor.header.dtype.is_float() && tensor.header.shape().len() == 2);
+    entry.name.strip_suffix(".weight").filter(|_| is_matrix)
+}
+
+/// A pattern for a module that holds with and without a task head.
+pub fn pattern(module: &str) -> String {
+    let bare = PREFIXES.iter().find_map(|prefix| module.strip_prefix(prefix)).unwrap_or(module);
+    let escaped: String = bare
+        .chars()
+        .flat_map(|c| (c.is_ascii_punctuation() && c != '_').then_some('\\').into_iter().chain([c]))
+        .collect();
+    format!("re:(.*\\.)?{escaped}$")
+}
+
+fn split_last(module: &str) -> (&str, &str) {
+    module.rsplit_once('.').unwrap_or(("", module))
+}
+
+/// Embeddings, and the heads that may be tied to them.
+fn is_embedding(module: &str) -> bool {
+    let last = split_last(module).1;
+    last.contains("emb")
+        || ["wte", "wpe", "shared", "relative_attention_bias", "lm_head", "decoder", "vocab_projector"].contains(&last)
+}
+
+/// For each entry, why it is left alone, or `None` if it is to be quantized.
+pub fn choose(model_type: &str, entries: &[Entry], selection: &Selection) -> Result<Vec<Option<&'static str>>> {
+    ensure!(
+        !CONV1D.contains(&model_type),
+        "{model_type} models keep their weights in Conv1D layers, which loaders cannot unpack"
+    );
+    let layers =
+        FAMILIES.iter().find(|(types, _)| types.split(' ').any(|known| known == model_type)).map(|family| family.1);
+    ensure!(
+        layers.is_some() || selection.has_includes(),
+        "the linear layers of model_type '{model_type}' are not known; name them with --include, as in --include '*_proj.weight'"
+    );
+    let is_linear = |module: &str| {
+        let ends_with = |layer: &str| module.strip_suffix(layer).is_some_and(|rest| rest.ends_with('.'));
+        layers.is_some_and(|layers| layers.split(' ').any(ends_with))
+    };
+    let (mut reasons, mut fused) = (Vec::new(), HashMap::new());
+    for entry in entries {
+        let Some(module) = module_of(entry) else {
+            reasons.push(Some("not a weight matrix"));
+            continue;
+        };
+        let reason = selection.declines(&entry.name, (!is_linear(module)).then_some("not a linear layer"));
+        ensure!(
+            reason.is_some() || !is_embedding(module),
+            "{module} is an embedding or its head, which loaders cannot unpack; --exclude it"
+        );
+        let (parent, last) = split_last(module);
+        if let Some(set) = FUSED.iter().position(|set| set.contains(&last)) {
+            let (other, chosen) = *fused.entry((parent, set)).or_insert((module, reason.is_none()));
+            if chosen != reason.is_none() {
+                bail!("{module} and {other} are one layer in vLLM; choose all of {} or none", FUSED[set].join(", "));
+            }
+        }
+        reasons.push(reason);
+    }
+    ensure!(
+        reasons.contains(&None),
+        "no linear layer is chosen; check --include and --exclude against `quantool info`"
+    );
+    Ok(reasons)
+}

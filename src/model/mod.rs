@@ -1,0 +1,11 @@
+//! Model folders in the compressed-tensors layout, which transformers and vLLM load.
+
+mod family;
+mod folder;
+mod layout;
+mod unpack;
+mod write;
+
+pub use folder::Folder;
+pub use layout::Layout;
+pub use write::Conversion;

@@ -1,0 +1,184 @@
+//! Reading compressed-tensors layers, whoever wrote them, as codes with parameters.
+
+use crate::engine::{Buffer, Data, Engine, Pass, Phase};
+use crate::files::{Entry, Params, Tensor};
+use crate::kernel;
+use crate::tensor::{CodeType, DType, Grouping, Header, Order, Scheme, bracketed};
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
+
+#[derive(Deserialize)]
+pub struct Quantization {
+    format: String,
+    config_groups: BTreeMap<String, Group>,
+    sparsity_config: Option<Sparsity>,
+    transform_config: Option<BTreeMap<String, Value>>,
+}
+
+#[derive(Deserialize)]
+struct Sparsity {
+    format: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    weights: Option<Weights>,
+}
+
+#[derive(Deserialize)]
+struct Weights {
+    num_bits: u32,
+    #[serde(rename = "type")]
+    kind: String,
+    symmetric: Option<bool>,
+    strategy: Option<String>,
+    group_size: Option<i64>,
+}
+
+/// What stands beside a layer's codes. The scales of activations mean nothing once the weights are floats.
+const COMPANIONS: &str =
+    "weight_scale weight_shape weight_zero_point input_scale input_zero_point output_scale output_zero_point";
+
+impl Quantization {
+    /// Fails for a kind of quantization that we cannot decode.
+    pub fn parse(config: &Value) -> Result<Self> {
+        let method = config["quant_method"].as_str().unwrap_or("an unnamed method");
+        ensure!(
+            method == "compressed-tensors",
+            "it is quantized with {method}, and only compressed-tensors can be decoded"
+        );
+        let this = Self::deserialize(config).context("its quantization_config is damaged")?;
+        let known = ["pack-quantized", "int-quantized", "naive-quantized", "mixed-precision"];
+        ensure!(known.contains(&&*this.format), "the format {} cannot be decoded", this.format);
+        let dense = this
+            .sparsity_config
+            .as_ref()
+            .and_then(|sparsity| sparsity.format.as_deref())
+            .is_none_or(|format| format == "dense");
+        ensure!(
+            dense && this.transform_config.as_ref().is_none_or(BTreeMap::is_empty),
+            "sparse or rotated weights cannot be decoded"
+        );
+        for Weights { num_bits, kind, strategy, .. } in this.schemes() {
+            let strategy = strategy.as_deref().unwrap_or("tensor");
+            let known =
+                kind == "int" && matches!(num_bits, 4 | 8) && ["tensor", "channel", "group"].contains(&strategy);
+            ensure!(known, "{num_bits}-bit {kind} weights with the strategy {strategy} cannot be decoded");
+        }
+        Ok(this)
+    }
+
+    fn schemes(&self) -> impl Iterator<Item = &Weights> {
+        self.config_groups.values().filter_map(|group| group.weights.as_ref())
+    }
+
+    /// Replaces the tensors of each quantized layer by one `weight` of codes.
+    pub fn join(&self, engine: &Engine, entries: Vec<Entry>) -> Result<Vec<Entry>> {
+        let by_name: HashMap<&str, &Entry> = entries.iter().map(|entry| (&*entry.name, entry)).collect();
+        let mut joined = Vec::new();
+        for entry in &entries {
+            let (module, last) = entry.name.rsplit_once('.').unwrap_or_default();
+            let find =
+                |part: &str| by_name.get(&*format!("{module}.{part}")).map(|entry| entry.supported()).transpose();
+            let plain = find("weight").ok().flatten().filter(|weight| weight.header.dtype == DType::I8);
+            let packed = find("weight_packed")?;
+            if packed.or(plain).is_none()
+                || !(last.starts_with("weight") || COMPANIONS.split(' ').any(|known| known == last))
+            {
+                joined.push(entry.clone());
+            } else if last == if packed.is_some() { "weight_packed" } else { "weight" } {
+                let codes = self
+                    .layer(engine, entry.supported()?, packed.is_some(), &find)
+                    .with_context(|| module.to_owned())?;
+                joined.push(Entry::new(format!("{module}.weight"), codes));
+            } else if !COMPANIONS.split(' ').any(|known| known == last) {
+                bail!("{} cannot be decoded", entry.name);
+            }
+        }
+        Ok(joined)
+    }
+
+    fn layer<'a>(
+        &self,
+        engine: &Engine,
+        stored: &Tensor,
+        packed: bool,
+        find: &dyn Fn(&str) -> Result<Option<&'a Tensor>>,
+    ) -> Result<Tensor> {
+        let scale = find("weight_scale")?.context("weight_scale is missing")?;
+        let shape: Vec<usize> = match packed {
+            false => stored.header.shape().into(),
+            true => {
+                let shape = find("weight_shape")?
+                    .filter(|shape| shape.header.count() == 2)
+                    .context("weight_shape is missing")?;
+                shape.open(engine)?.to_vec::<f64>(engine, 2)?.into_iter().map(|len| len as usize).collect()
+            }
+        };
+        let header = Header::new(DType::I8, shape, Order::C)?;
+        let &[rows, columns] = header.shape() else { bail!("the weight is not a matrix") };
+        // The shapes tell which of the config's schemes this layer has.
+        let fitting = self.schemes().find_map(|weights| {
+            let block = weights.group_size.and_then(|size| NonZeroUsize::new(size.try_into().ok()?));
+            let (grouping, scales) = match (weights.strategy.as_deref(), block) {
+                (Some("channel"), _) => (Grouping { axis: Some(0), block: None }, rows),
+                (_, Some(size)) => (Grouping { axis: Some(1), block }, rows * columns.div_ceil(size.get())),
+                _ => (Grouping::default(), 1),
+            };
+            let words = [rows, columns.div_ceil(32 / weights.num_bits as usize)];
+            let fits = scales == scale.header.count() && (!packed || stored.header.shape() == words);
+            fits.then_some((weights, grouping))
+        });
+        let (weights, grouping) = fitting.with_context(|| {
+            format!("no scheme of the config fits {} with the scales {}", stored.header, scale.header)
+        })?;
+        let (bits, parameter) = (weights.num_bits, grouping.resolve(header.shape())?.parameter(&header, DType::I8));
+        let zero_point = match find("weight_zero_point")? {
+            Some(zeros) if zeros.header.dtype == DType::I32 => Some(unpacked_down(zeros, bits, rows, &parameter)?),
+            Some(zeros) => Some(zeros.reshaped(parameter.shape())?),
+            None if weights.symmetric == Some(false) => bail!("it is asymmetric, but weight_zero_point is missing"),
+            None => None,
+        };
+        let mut codes = if packed { unpacked(stored, bits, header)? } else { stored.clone() };
+        let scheme = Scheme { code: CodeType::new(bits, true)?, narrow: false, grouping };
+        Params { scheme, scale: scale.reshaped(parameter.shape())?, zero_point }
+            .attach_to(&mut codes)
+            .context("its parameters")?;
+        Ok(codes)
+    }
+}
+
+/// The matrix of `header`, each of whose rows is packed into a row of `words`.
+fn unpacked(words: &Tensor, bits: u32, header: Header) -> Result<Tensor> {
+    ensure!(words.header.dtype == DType::I32 && header.count() > 0, "{} is not a packed matrix", words.header);
+    let (words, [rows, columns], width) =
+        (words.clone(), [0, 1].map(|axis| header.shape()[axis]), words.header.shape()[1]);
+    Ok(Tensor::computed(header.clone(), &words.label.clone(), move |engine| {
+        let data = words.open(engine)?;
+        let pass = Pass { phase: Phase::Spool, count: rows, size: columns, chunk: (1_usize << 20).div_ceil(columns) };
+        Data::spooled(header.clone(), words.label.clone(), |sink| {
+            engine.run(pass, |rows| {
+                let mut codes = Buffer::new(rows.len() * columns + 8);
+                data.visit(engine, rows.start * width..rows.end * width, |bytes| {
+                    // A row's padding is overwritten by the next row.
+                    let each = bytes.chunks(4 * width).zip((0..).step_by(columns));
+                    each.for_each(|(row, start)| kernel::unpack(engine.isa, row, bits, &mut codes.bytes()[start..]));
+                    Ok(())
+                })?;
+                sink(rows.start * columns, &codes.bytes()[..rows.len() * columns])
+            })
+        })
+    }))
+}
+
+/// Zero points for `rows` rows, which are packed down the columns.
+fn unpacked_down(words: &Tensor, bits: u32, rows: usize, parameter: &Header) -> Result<Tensor> {
+    let groups = parameter.count() / rows.max(1);
+    let expected = [rows.div_ceil(32 / bits as usize), groups];
+    ensure!(words.header.shape() == expected, "weight_zero_point is {}, not {}", words.header, bracketed(&expected));
+    let transposed = unpacked(&words.transposed(), bits, Header::new(DType::I8, vec![groups, rows], Order::C)?)?;
+    transposed.transposed().reshaped(parameter.shape())
+}
