@@ -1,0 +1,153 @@
+//! `compare`.
+
+use super::options::{Choice, Reader};
+use super::terminal::{self, BAD, GOOD, count, number, plain};
+use crate::engine::Engine;
+use crate::kernel::Tolerance;
+use crate::report::{self, Comparison, Criterion, Errors};
+use crate::tensor::bracketed;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use std::io::Write;
+use std::path::PathBuf;
+
+pub const EXAMPLES: &str = "Examples:
+  quantool quantize x.npy | quantool compare x.npy - --min-sqnr 30
+  quantool compare dump.hex dump.hex --input-dtype int8 --atol 1";
+
+fn tolerance(text: &str) -> Result<f64> {
+    text.parse()
+        .ok()
+        .filter(|value| *value >= 0.0 && f64::is_finite(*value))
+        .context("expected a finite number of 0 or more")
+}
+
+fn decibels(text: &str) -> Result<f64> {
+    text.parse().ok().filter(|value: &f64| !value.is_nan()).context("expected a number")
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The reference
+    a: PathBuf,
+    /// What is judged; codes are dequantized when the other side is floating
+    b: PathBuf,
+    /// Pass where |a - b| <= atol + rtol * |a| [default: 0]
+    #[arg(long, value_parser = tolerance, allow_negative_numbers = true)]
+    atol: Option<f64>,
+    /// The tolerance relative to the reference [default: 0]
+    #[arg(long, value_parser = tolerance, allow_negative_numbers = true)]
+    rtol: Option<f64>,
+    /// Pass if the signal-to-noise ratio is at least this, in place of tolerances
+    #[arg(long, value_name = "DB", value_parser = decibels, allow_hyphen_values = true, conflicts_with_all = ["atol", "rtol"])]
+    min_sqnr: Option<f64>,
+    /// Write JSON, where a number that is not finite is null
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    reader: Reader,
+}
+
+impl Args {
+    pub fn run(self, engine: &Engine) -> Result<bool> {
+        let mut inputs = self.reader.open_all(engine, &[&self.a, &self.b], self.choice.name.opened(), true)?;
+        inputs.iter_mut().try_for_each(|input| self.choice.retain(input))?;
+        let tolerance = Tolerance { absolute: self.atol.unwrap_or(0.0), relative: self.rtol.unwrap_or(0.0) };
+        let criterion = self.min_sqnr.map_or(Criterion::Tolerance(tolerance), Criterion::MinSqnr);
+        let mut all = report::compare(engine, &inputs[0], &inputs[1], criterion, !self.json)?;
+        ensure!(!all.is_empty() || self.choice.is_default(), "no tensor is chosen");
+        let sqnr = |it: &Comparison| {
+            it.errors.as_ref().map_or(if it.passed { f64::INFINITY } else { -f64::INFINITY }, |errors| errors.sqnr_db)
+        };
+        all.sort_by(|a, b| a.passed.cmp(&b.passed).then(sqnr(a).total_cmp(&sqnr(b))));
+        match &all[..] {
+            _ if self.json => terminal::print_json(&json!({"tensors": Vec::from_iter(all.iter().map(to_json))})),
+            [only] => terminal::print(|out| describe(out, only, self.min_sqnr)),
+            _ => terminal::print(|out| tabulate(out, &all)),
+        }?;
+        Ok(all.iter().all(|comparison| comparison.passed))
+    }
+}
+
+fn to_json(Comparison { name, count, errors, problem, passed }: &Comparison) -> Value {
+    let (errors, found) = (errors.as_ref(), errors.as_ref().map(|errors| errors.found));
+    let first = errors
+        .iter()
+        .flat_map(|errors| &errors.first)
+        .map(|it| json!({"index": it.index, "a": it.values[0], "b": it.values[1]}));
+    json!({
+        "name": name, "count": count, "passed": passed, "problem": problem,
+        "mismatches": found.map(|it| it.mismatches), "off_by_one": found.map(|it| it.off_by_one),
+        "max_abs_error": found.map(|it| it.max_error), "rmse": errors.map(|it| it.rmse), "sqnr_db": errors.map(|it| it.sqnr_db),
+        "worst_row_sqnr_db": errors.map(|it| it.worst_row.1), "cosine": errors.map(|it| it.cosine),
+        "zeroed": found.map(|it| it.zeroed), "first_mismatches": Vec::from_iter(first),
+    })
+}
+
+fn verdict(passed: bool) -> String {
+    if passed { format!("{GOOD}PASS{GOOD:#}") } else { format!("{BAD}FAIL{BAD:#}") }
+}
+
+fn describe(out: &mut dyn Write, comparison: &Comparison, min_sqnr: Option<f64>) -> Result<()> {
+    let (verdict, problem) = (verdict(comparison.passed), comparison.problem.as_deref().map(plain));
+    let Some(Errors { found, rmse, sqnr_db, cosine, worst_row: (row, row_db), first, histogram }) = &comparison.errors
+    else {
+        return Ok(writeln!(out, "{verdict}: {}", problem.unwrap_or("the bytes are the same".into()))?);
+    };
+    let total = comparison.count.unwrap_or(0);
+    let share = |n: u64| format!("{} of {} ({}%)", count(n), count(total), number(100.0 * n as f64 / total as f64));
+    let finding = match min_sqnr {
+        Some(_) if found.nonfinite_mismatches > 0 => {
+            format!("{} NaN or infinite values differ", count(found.nonfinite_mismatches))
+        }
+        Some(least) => format!("the SQNR is {sqnr_db:.2} dB, and {least} is asked for"),
+        None if found.mismatches > 0 => format!("{} values differ", share(found.mismatches)),
+        None => format!(
+            "all {} values are {}",
+            count(total),
+            if found.max_error > 0.0 { "within tolerance" } else { "equal" }
+        ),
+    };
+    writeln!(out, "{verdict}: {finding}{}", problem.map_or(String::new(), |problem| format!(", and {problem}")))?;
+    if found.max_error > 0.0 {
+        writeln!(out, "  error       at most {}, RMS {}", number(found.max_error), number(*rmse))?;
+        writeln!(
+            out,
+            "  SQNR        {sqnr_db:.2} dB; the worst row, {row}, has {row_db:.2} dB\n  cosine      {cosine:.6}"
+        )?;
+        for (name, n) in
+            [("off by one", found.off_by_one), ("zeroed", found.zeroed)].into_iter().filter(|(_, n)| *n > 0)
+        {
+            writeln!(out, "  {name:<12}{}", share(n))?;
+        }
+    }
+    histogram.iter().try_for_each(|histogram| terminal::histogram(out, "B - A", histogram))?;
+    if !first.is_empty() && !comparison.passed {
+        let rows = first.iter().map(|it| [&[format!("  {}", bracketed(&it.index))], &it.values[..]].concat());
+        writeln!(out)?;
+        terminal::table(out, &["  first mismatches", "A", "B"], 1..3, &Vec::from_iter(rows))?;
+    }
+    Ok(())
+}
+
+fn tabulate(out: &mut dyn Write, all: &[Comparison]) -> Result<()> {
+    let row = |it: &Comparison| {
+        let figures = it.errors.as_ref().map(|Errors { found, sqnr_db, worst_row, .. }| {
+            [
+                format!("{sqnr_db:.2}"),
+                format!("{:.2}", worst_row.1),
+                number(found.max_error),
+                count(found.mismatches),
+                count(found.zeroed),
+            ]
+        });
+        let note = it.problem.clone().unwrap_or(if it.passed { "" } else { "FAIL" }.into());
+        [&[it.name.clone()], &figures.unwrap_or_default()[..], &[note]].concat()
+    };
+    let headings = ["tensor", "SQNR dB", "worst row", "max error", "differ", "zeroed", ""];
+    terminal::table(out, &headings, 1..6, &Vec::from_iter(all.iter().map(row)))?;
+    let passed = all.iter().filter(|it| it.passed).count();
+    Ok(writeln!(out, "{}: {} of {} tensors pass", verdict(passed == all.len()), count(passed), count(all.len()))?)
+}

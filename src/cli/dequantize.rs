@@ -1,0 +1,56 @@
+//! `dequantize`.
+
+use super::options::{self, GivenOptions, GroupOptions, Opened, ParamsOutput};
+use super::{quantize::Portion, transform::Files};
+use crate::engine::Engine;
+use crate::model::{Conversion, Folder};
+use crate::quant::{Dequantizer, Precision};
+use crate::tensor::DType;
+use anyhow::{Result, ensure};
+
+pub const EXAMPLES: &str = "Examples:
+  quantool quantize x.npy | quantool dequantize -o y.npy
+  quantool dequantize dump.hex --input-dtype int8 --scale 0.0235 --zero-point 7 -o y.npy";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The type to write [default: the working type]
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<DType>,
+    /// The working type [default: that of the stored scale, else single]
+    #[arg(long, ignore_case = true, value_parser = options::precision())]
+    precision: Option<Precision>,
+    #[command(flatten)]
+    given: GivenOptions,
+    #[command(flatten)]
+    groups: GroupOptions,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    portion: Portion,
+}
+
+impl Args {
+    pub fn run(self, engine: &Engine) -> Result<()> {
+        let Files { input: path, io } = &self.files;
+        let Self { dtype, precision, .. } = self;
+        let dequantizer =
+            Dequantizer { given: self.given.load(engine)?, grouping: self.groups.grouping(), precision, dtype };
+        let given = dequantizer.given.is_some();
+        if self.portion.is_model(&self.files)? {
+            let plain = !given
+                && dequantizer.grouping.is_per_tensor()
+                && precision.is_none()
+                && dtype.is_none()
+                && io.choice.is_default();
+            ensure!(plain, "a model folder is dequantized whole, to its own type; leave out the other options");
+            return self
+                .portion
+                .write(engine, &self.files, &Conversion::dequantize(&Folder::open(engine, path)?)?)
+                .map(drop);
+        }
+        let input =
+            io.reader.open(engine, path, Opened { without_params: given, needs_params: true, ..io.opened()? })?;
+        io.job(&dequantizer, &ParamsOutput::default(), &[path])?.run(engine, &input, &|| Ok(())).map(drop)
+    }
+}

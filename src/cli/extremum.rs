@@ -1,0 +1,73 @@
+//! `fmax` and `fmin`.
+
+use super::options::ParamsOutput;
+use super::transform::Io;
+use crate::engine::Engine;
+use crate::files::{Input, STANDARD};
+use crate::format::Format;
+use crate::kernel::scalar::Extremum;
+use crate::math::{Number, WithNumber, WithTensor};
+use crate::tensor::DType;
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
+
+pub const MAX_EXAMPLES: &str = "Examples:
+  quantool fmax x.npy 0 -o relu.npy
+  quantool fmax x.npy bias.npy -o y.npy
+  cat x.npy | quantool fmax -1.5 > y.npy";
+
+pub const MIN_EXAMPLES: &str = "Examples:
+  quantool fmax x.npy 0 | quantool fmin 6 -o relu6.npy";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file, - or a number
+    #[arg(allow_hyphen_values = true)]
+    a: PathBuf,
+    /// Another; shapes broadcast and types promote as in NumPy
+    #[arg(allow_hyphen_values = true, default_value = STANDARD)]
+    b: PathBuf,
+    #[command(flatten)]
+    io: Io,
+}
+
+impl Args {
+    pub fn run(self, engine: &Engine, which: Extremum) -> Result<()> {
+        let (io, params, paths) = (&self.io, ParamsOutput::default(), [&*self.a, &*self.b]);
+        let numbers = paths.map(|path| path.to_str().and_then(Number::parse));
+        for (path, _) in
+            paths.iter().zip(numbers).filter(|(path, number)| number.is_none() && **path != Path::new(STANDARD))
+        {
+            ensure!(
+                !path.to_string_lossy().starts_with('-') || path.exists(),
+                "{} is no option, number or file; see --help",
+                path.display()
+            );
+        }
+        match numbers {
+            [Some(number), None] => io.apply(engine, paths[1], &WithNumber(which, number)),
+            [None, Some(number)] => io.apply(engine, paths[0], &WithNumber(which, number)),
+            [Some(a), Some(b)] => {
+                ensure!(
+                    io.reader.is_default() && io.choice.is_default(),
+                    "two numbers take no options about input files"
+                );
+                let input = Input::of_tensor(Format::Npy, a.to_tensor(which, DType::Bool)?);
+                io.job(&WithNumber(which, b), &params, &[])?.run(engine, &input, &|| Ok(())).map(drop)
+            }
+            [None, None] => {
+                ensure!(io.choice.selection()?.is_default(), "--include and --exclude need a number as one operand");
+                let inputs = io.reader.open_all(engine, &paths, io.opened()?, false)?;
+                let [a, b] = [inputs[0].only()?, inputs[1].only()?];
+                let nothing_follows = || {
+                    inputs.iter().try_for_each(|input| {
+                        ensure!(input.rest(engine)?.is_empty(), "{}: expected one array, found several", input.label);
+                        Ok(())
+                    })
+                };
+                let (input, transform) = (Input::of_tensor(Format::Npy, a.clone()), WithTensor(which, b.clone()));
+                io.job(&transform, &params, &paths)?.run(engine, &input, &nothing_follows).map(drop)
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! `info`.
+
+use super::options::{Choice, Reader};
+use super::show::{self, Detail};
+use super::terminal::{self, STRONG, count, number, plain};
+use crate::engine::Engine;
+use crate::files::{Entry, Input, Original, STANDARD, Tensor};
+use crate::report::Statistics;
+use crate::tensor::{Order, bracketed};
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+pub const EXAMPLES: &str = "Examples:
+  quantool info x.npy
+  quantool info model/ --include '*.mlp.*' --json";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    subject: Subject,
+}
+
+/// What `info` and `print` look at.
+#[derive(clap::Args)]
+pub struct Subject {
+    /// A .npy, .npz or .safetensors file, or a model folder
+    #[arg(value_name = "IN", default_value = STANDARD)]
+    input: PathBuf,
+    /// Write JSON, where a number that is not finite is null
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    reader: Reader,
+}
+
+impl Subject {
+    pub fn open(&self, engine: &Engine) -> Result<Input> {
+        let mut input = self.reader.open(engine, &self.input, self.choice.name.opened())?;
+        self.choice.retain(&mut input)?;
+        ensure!(!input.entries.is_empty() || self.choice.is_default(), "{}: no tensor is chosen", input.label);
+        Ok(input)
+    }
+}
+
+impl Args {
+    pub fn run(self, engine: &Engine) -> Result<()> {
+        let input = self.subject.open(engine)?;
+        if let ([Entry { name, tensor: Ok(tensor), .. }], false) = (&input.entries[..], self.subject.json) {
+            return describe(engine, if input.lone { &input.label } else { name }, tensor);
+        }
+        let sizes: Vec<usize> = input.entries.iter().map(Entry::bytes).collect();
+        let measure = |engine: &Engine, tensor: &Tensor| Statistics::of(engine, &tensor.open(engine)?);
+        let all = engine.map_tensors(&sizes, |engine, index| {
+            input.entries[index].tensor.as_ref().ok().map(|it| measure(engine, it)).transpose()
+        })?;
+        let measured = input.entries.iter().zip(all);
+        if self.subject.json {
+            return terminal::print_json(
+                &json!({"tensors": Vec::from_iter(measured.map(|(entry, found)| to_json(entry, found)))}),
+            );
+        }
+        let rows: Vec<Vec<String>> = measured.map(|(entry, found)| row(entry, found)).collect();
+        terminal::print(|out| {
+            terminal::table(out, &["tensor", "type", "shape", "min", "max", "mean", "std", ""], 3..7, &rows)?;
+            Ok(writeln!(out, "{} tensors, {}", count(rows.len()), terminal::size(sizes.iter().sum::<usize>()))?)
+        })
+    }
+}
+
+/// The type and shape, as far as they are known.
+fn kind(entry: &Entry) -> Option<(&str, &[usize])> {
+    match (&entry.tensor, &entry.original) {
+        (Ok(tensor), _) => Some((tensor.header.dtype.name(), tensor.header.shape())),
+        (_, Some(Original::Safetensors(record, _))) => Some((&record.dtype, &record.shape)),
+        _ => None,
+    }
+}
+
+fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
+    let ((dtype, shape), tensor) = (kind(entry).unzip(), entry.tensor.as_ref().ok());
+    let [min, max, mean, std] = found.map_or([f64::NAN; 4], |found| found.summary());
+    let [nan, inf, zeros] = found.map_or([None; 3], |found| found.counts().map(Some));
+    let order = tensor.map(|tensor| if tensor.header.order() == Order::C { "C" } else { "F" });
+    let params = tensor.and_then(|tensor| tensor.params.as_deref()).map(|params| {
+        let (scheme, (lo, hi)) = (params.scheme, params.scheme.range());
+        json!({
+            "dtype": scheme.code.to_string(), "lo": lo, "hi": hi, "axis": scheme.grouping.axis, "block": scheme.grouping.block,
+            "scale_dtype": params.scale.header.dtype.name(), "scale_shape": params.scale.header.shape(),
+        })
+    });
+    json!({
+        "name": entry.name, "dtype": dtype, "shape": shape, "order": order, "count": tensor.map(|tensor| tensor.header.count()),
+        "min": min, "max": max, "mean": mean, "std": std, "nan": nan, "inf": inf, "zeros": zeros, "params": params,
+    })
+}
+
+fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
+    let (dtype, shape) = kind(entry).map_or(("other", String::new()), |(dtype, shape)| (dtype, bracketed(shape)));
+    let scheme = entry.tensor.as_ref().ok().and_then(|tensor| Some(tensor.params.as_ref()?.scheme));
+    let [nan, inf, _] = found.map_or([0; 3], |found| found.counts());
+    let notes = [(nan, "NaN"), (inf, "infinite")]
+        .into_iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, what)| format!("{} {what}", count(n)));
+    let notes =
+        Vec::from_iter(scheme.map(|scheme| format!("codes {}", scheme.grouping)).into_iter().chain(notes)).join(", ");
+    let mut row = vec![entry.name.clone(), scheme.map_or(dtype.into(), |scheme| scheme.code.to_string()), shape];
+    row.extend(found.map_or([f64::NAN; 4], |found| found.summary()).map(number).into_iter().chain([notes]));
+    row
+}
+
+fn describe(engine: &Engine, name: &str, tensor: &Tensor) -> Result<()> {
+    let (data, header) = (tensor.open(engine)?, &tensor.header);
+    let found = Statistics::of(engine, &data)?;
+    let histogram = found.histogram(engine, &data)?;
+    let ([min, max, mean, std], [nan, inf, zeros]) = (found.summary().map(number), found.counts().map(count));
+    terminal::print(|out| {
+        let order = if header.order() == Order::C { ", C order" } else { "" };
+        writeln!(out, "{STRONG}{}{STRONG:#}: {header}{order}, {}", plain(name), terminal::size(header.bytes()))?;
+        writeln!(out, "  values      {}: {zeros} zero, {nan} NaN, {inf} infinite", count(header.count()))?;
+        writeln!(out, "  range       {min} to {max}\n  mean, std   {mean}, {std}")?;
+        show::params(engine, out, tensor, Detail::Abbreviated, "  ")?;
+        histogram.map_or(Ok(()), |histogram| terminal::histogram(out, "near", &histogram))
+    })
+}

@@ -1,0 +1,187 @@
+//! The command line: a file per subcommand, with its options, its examples and its `run`. Only this prints.
+
+mod calibrate;
+mod cast;
+mod compare;
+mod dequantize;
+mod explain;
+mod extremum;
+mod info;
+mod options;
+mod print;
+mod progress;
+mod quantize;
+mod round;
+mod show;
+mod terminal;
+mod transform;
+mod vectors;
+mod version;
+
+use crate::engine::os;
+use crate::kernel::scalar::{Extremum, Rounding};
+use anyhow::{Error, Result, ensure};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use options::Machine;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+const EXAMPLES: &str = "Examples:
+  quantool quantize x.npy -o q.npy
+  cat x.npy | quantool fmax 0 | quantool quantize --round even | quantool dequantize > y.npy
+  quantool compare x.npy q.npy --min-sqnr 30";
+
+const CONVENTIONS: &str = "A missing file, or -, is standard input or output.
+Exit status: 0 done; 1 the answer is no (compare, explain, version --has); 2 trouble.";
+
+/// Quantize and transform tensors: exact, and as fast as the bytes can move
+#[derive(Parser)]
+#[command(name = "quantool", version = version::LINE, before_help = EXAMPLES, after_help = CONVENTIONS)]
+#[command(arg_required_else_help = true, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Turn values into integer codes and their parameters
+    #[command(before_help = quantize::EXAMPLES)]
+    Quantize(Box<quantize::Args>),
+    /// Turn codes back into values
+    #[command(before_help = dequantize::EXAMPLES)]
+    Dequantize(dequantize::Args),
+    /// Derive one set of parameters from many files
+    #[command(before_help = calibrate::EXAMPLES)]
+    Calibrate(calibrate::Args),
+    /// Round down, keeping the type
+    #[command(before_help = "Examples:\n  quantool floor x.npy -o y.npy")]
+    Floor(transform::Files),
+    /// Round up, keeping the type
+    #[command(before_help = "Examples:\n  quantool ceil x.npy -o y.npy")]
+    Ceil(transform::Files),
+    /// Round to integers in any mode, keeping the type
+    #[command(before_help = round::EXAMPLES)]
+    Round(round::Args),
+    /// The greater of two tensors or numbers; NaN loses to a number
+    #[command(before_help = extremum::MAX_EXAMPLES)]
+    Fmax(extremum::Args),
+    /// The lesser of two tensors or numbers; NaN loses to a number
+    #[command(before_help = extremum::MIN_EXAMPLES)]
+    Fmin(extremum::Args),
+    /// Change the type or the file format
+    #[command(before_help = cast::EXAMPLES)]
+    Cast(cast::Args),
+    /// Show type, shape, parameters, statistics and a histogram
+    #[command(before_help = info::EXAMPLES)]
+    Info(info::Args),
+    /// Show the values
+    #[command(before_help = print::EXAMPLES)]
+    Print(print::Args),
+    /// Measure how B differs from the reference A
+    #[command(before_help = compare::EXAMPLES)]
+    Compare(compare::Args),
+    /// Find the arithmetic that turned values into codes
+    #[command(before_help = explain::EXAMPLES)]
+    Explain(explain::Args),
+    /// Write test values that reveal a device's arithmetic
+    #[command(before_help = vectors::EXAMPLES)]
+    Vectors(vectors::Args),
+    /// Show the build, and what it can use on this machine
+    #[command(before_help = version::EXAMPLES)]
+    Version(version::Args),
+    /// Write a shell's completion script
+    #[command(before_help = "Examples:\n  quantool completions bash > quantool.bash")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The definition that help, man pages and completions all come from.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+impl Command {
+    fn has_gpu_kernels(&self) -> bool {
+        use Command::*;
+        matches!(self, Quantize(_) | Dequantize(_) | Calibrate(_) | Floor(_) | Ceil(_) | Round(_) | Fmax(_) | Fmin(_))
+    }
+
+    /// Returns whether the answer is yes.
+    fn run(self, machine: &Machine) -> Result<bool> {
+        ensure!(self.has_gpu_kernels() || !machine.wants_gpu(), "this command has no GPU kernels; leave out --device");
+        let session = machine.start()?;
+        let engine = &session.engine;
+        let done = match self {
+            Self::Compare(args) => return args.run(engine),
+            Self::Explain(args) => return args.run(engine),
+            Self::Version(args) => return args.run(engine),
+            Self::Quantize(args) => args.run(engine).map(|summary| session.summarize(summary)),
+            Self::Dequantize(args) => args.run(engine),
+            Self::Calibrate(args) => args.run(engine),
+            Self::Floor(files) => round::run(engine, &files, Rounding::Floor, 0),
+            Self::Ceil(files) => round::run(engine, &files, Rounding::Ceil, 0),
+            Self::Round(args) => args.run(engine),
+            Self::Fmax(args) => args.run(engine, Extremum::Max),
+            Self::Fmin(args) => args.run(engine, Extremum::Min),
+            Self::Cast(args) => args.run(engine),
+            Self::Info(args) => args.run(engine),
+            Self::Print(args) => args.run(engine),
+            Self::Vectors(args) => args.run(engine),
+            Self::Completions { shell } => {
+                ensure!(machine.is_default(), "completions takes no --threads or --isa");
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command(), "quantool", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+        };
+        done.map(|()| true)
+    }
+}
+
+pub fn main() -> ExitCode {
+    os::handle_signals();
+    let mut definition = command();
+    let parsed = definition.try_get_matches_from_mut(std::env::args_os()).and_then(|mut matches| {
+        let name = matches.subcommand_name().unwrap_or_default().to_owned();
+        Ok((Cli::from_arg_matches_mut(&mut matches)?, name))
+    });
+    let (cli, name) = match parsed {
+        Ok(parsed) => parsed,
+        // clap quotes arguments as they are, and a file's name may hold anything.
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) =>
+        {
+            return trouble(&Error::msg(error.to_string().lines().next().unwrap_or_default().to_owned()));
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = cli.command.run(&cli.machine);
+    match outcome {
+        Ok(yes) => ExitCode::from(u8::from(!yes)),
+        // The status of a process that SIGPIPE ended.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            141.into()
+        }
+        Err(error) if error.is::<options::NoInput>() => {
+            if let Some(subcommand) = definition.find_subcommand_mut(&name) {
+                _ = writeln!(anstream::stderr(), "{}\n", subcommand.render_usage().ansi());
+            }
+            trouble(&error)
+        }
+        Err(error) => trouble(&error),
+    }
+}
+
+fn trouble(error: &Error) -> ExitCode {
+    terminal::complain(&format!("{error:#}"));
+    2.into()
+}

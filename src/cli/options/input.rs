@@ -1,0 +1,162 @@
+//! How inputs are read, and which of their tensors count.
+
+use super::one_of;
+use crate::cli::terminal;
+use crate::engine::Engine;
+use crate::files::{Headerless, Input, Reading, STANDARD, Selection};
+use crate::format::{Format, hex::WordType};
+use crate::model::Folder;
+use crate::tensor::{CodeType, DType};
+use anyhow::{Context, Result, bail, ensure};
+use std::fmt;
+use std::io::IsTerminal;
+use std::path::Path;
+
+/// The error for reading from a terminal, which usage goes with.
+#[derive(Debug)]
+pub struct NoInput;
+
+impl fmt::Display for NoInput {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("name an input file, or pipe one in; --help has examples")
+    }
+}
+
+#[derive(Clone)]
+struct Shape(Vec<usize>);
+
+fn shape(text: &str) -> Result<Shape> {
+    let lens = text.trim_matches(['[', ']', '(', ')']).split_terminator([',', 'x']).map(|len| len.trim().parse());
+    Ok(Shape(lens.collect::<Result<_, _>>().ok().context("expected lengths such as 3,4")?))
+}
+
+fn word_type(text: &str) -> Result<WordType> {
+    let code = text.parse().map(|code: CodeType| WordType { storage: code.storage(), bits: code.bits() });
+    code.or_else(|_| text.parse::<DType>().map(WordType::filling))
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Raw and hex input")]
+pub struct Reader {
+    /// The format, where the extension (.bin .raw .hex .mem) does not tell it
+    #[arg(long, value_name = "FORMAT", ignore_case = true, requires = "input_dtype")]
+    #[arg(value_parser = one_of([Format::Raw, Format::Hex].map(|format| (format, format.name(), ""))))]
+    input_format: Option<Format>,
+    /// The type of each value or word, such as float32 or int12
+    #[arg(long, value_name = "TYPE", value_parser = word_type)]
+    input_dtype: Option<WordType>,
+    /// The shape, such as 3,4 [default: flat, or that of the other input]
+    #[arg(long, requires = "input_dtype", value_parser = shape)]
+    shape: Option<Shape>,
+}
+
+#[derive(clap::Args)]
+pub struct TensorName {
+    /// Take just this tensor, as a lone one
+    #[arg(long, value_name = "NAME", help_heading = "Files with many tensors")]
+    pub tensor: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Files with many tensors")]
+pub struct Choice {
+    #[command(flatten)]
+    pub name: TensorName,
+    /// Act on the tensors whose names match, in place of the default choice
+    #[arg(long, value_name = "GLOB", conflicts_with = "tensor")]
+    include: Vec<String>,
+    /// Leave the tensors whose names match alone
+    #[arg(long, value_name = "GLOB", conflicts_with = "tensor")]
+    exclude: Vec<String>,
+}
+
+impl Choice {
+    pub fn selection(&self) -> Result<Selection> {
+        Selection::new(&self.include, &self.exclude)
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.name.tensor.is_none() && self.include.is_empty() && self.exclude.is_empty()
+    }
+
+    /// Drops the tensors that are not chosen, for commands that write none.
+    pub fn retain(&self, input: &mut Input) -> Result<()> {
+        let selection = self.selection()?;
+        input.entries.retain(|entry| selection.declines(&entry.name, None).is_none());
+        Ok(())
+    }
+}
+
+/// How a command wants its inputs.
+#[derive(Clone, Copy, Default)]
+pub struct Opened<'a> {
+    pub tensor: Option<&'a str>,
+    pub streaming: bool,
+    pub without_params: bool,
+    /// Whether parameters that do not fit are an error, and not just a warning.
+    pub needs_params: bool,
+}
+
+impl TensorName {
+    pub fn opened(&self) -> Opened<'_> {
+        Opened { tensor: self.tensor.as_deref(), ..Opened::default() }
+    }
+}
+
+impl Reader {
+    pub fn is_default(&self) -> bool {
+        self.input_dtype.is_none()
+    }
+
+    /// The code type that `--input-dtype` names, if it does.
+    pub fn code_type(&self) -> Option<CodeType> {
+        let word = self.input_dtype?;
+        CodeType::new(word.bits, CodeType::filling(word.storage)?.is_signed()).ok()
+    }
+
+    pub fn open(&self, engine: &Engine, path: &Path, how: Opened) -> Result<Input> {
+        Ok(self.open_all(engine, &[path], how, false)?.remove(0))
+    }
+
+    /// With `same_shape`, a raw or hex input takes the shape of another input unless `--shape` is given.
+    pub fn open_all(&self, engine: &Engine, paths: &[&Path], how: Opened, same_shape: bool) -> Result<Vec<Input>> {
+        let standard = paths.iter().filter(|&&path| path == Path::new(STANDARD)).count();
+        ensure!(standard < 2, "only one input can be standard input");
+        ensure!(standard == 0 || !std::io::stdin().is_terminal(), NoInput);
+        let shape = self.shape.clone().map(|shape| shape.0);
+        let headerless = self.input_dtype.map(|word| Headerless { word, format: self.input_format, shape });
+        let reading =
+            Reading { headerless: headerless.as_ref(), streaming: how.streaming, without_params: how.without_params };
+        let (mut inputs, mut any_headerless) = (Vec::new(), false);
+        for path in paths {
+            let mut input =
+                if path.is_dir() { Folder::open(engine, path)?.input } else { Input::open(engine, path, reading)? };
+            any_headerless |= matches!(input.format, Format::Raw | Format::Hex);
+            // Among several inputs, the name is for those that have names.
+            if let Some(name) = how.tensor.filter(|_| !input.lone || paths.len() == 1) {
+                input.pick(name)?;
+            }
+            inputs.push(input);
+        }
+        ensure!(
+            any_headerless || headerless.is_none(),
+            "--input-dtype is for raw and hex input; if this is such, add --input-format"
+        );
+        if let [a, b] = &mut inputs[..]
+            && same_shape
+            && self.shape.is_none()
+        {
+            a.take_shape_of(b)?;
+            b.take_shape_of(a)?;
+        }
+        for input in &mut inputs {
+            input.attach_params();
+            match &input.stale_params {
+                Some(why) if how.needs_params => bail!("{}: {why}; --params uses them anyway", input.label),
+                Some(why) => terminal::complain(&format!("warning: {}: {why}; reading plain integers", input.label)),
+                None => {}
+            }
+        }
+        Ok(inputs)
+    }
+}

@@ -1,0 +1,76 @@
+//! Where results go.
+
+use super::one_of;
+use crate::files::{Destination, Input, ParamsTo, STANDARD};
+use crate::format::Format;
+use anyhow::{Context, Result, ensure};
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Writer {
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    /// The format [default: by the extension, else the input's]
+    #[arg(long, ignore_case = true, value_parser = one_of(Format::ALL.map(|(format, name, _)| (format, name, ""))))]
+    pub format: Option<Format>,
+    /// List what would happen to each tensor, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct ParamsOutput {
+    /// Write the parameters to this .npz, not beside or behind the codes
+    #[arg(long, value_name = "FILE")]
+    save_params: Option<PathBuf>,
+    /// Write the codes alone, without their parameters
+    #[arg(long, conflicts_with = "save_params")]
+    bare: bool,
+    /// In raw output, put two 4-bit or four 2-bit codes in a byte
+    #[arg(long)]
+    pack: bool,
+}
+
+impl ParamsOutput {
+    pub fn is_default(&self) -> bool {
+        self.save_params.is_none() && !self.bare && !self.pack
+    }
+}
+
+impl Writer {
+    /// The format that the options ask for.
+    pub fn asked(&self) -> Result<Option<Format>> {
+        match (self.format, &self.output) {
+            (None, Some(path)) => Format::of_output(path).with_context(|| path.display().to_string()),
+            (format, _) => Ok(format),
+        }
+    }
+
+    /// Whether the result is for a person to look at, and so is shown as text.
+    pub fn is_shown(&self) -> bool {
+        self.output.is_none() && !self.format.is_some_and(Format::is_text) && std::io::stdout().is_terminal()
+    }
+
+    pub fn destination(&self, input: &Input, params: &ParamsOutput, inputs: &[&Path]) -> Result<Destination> {
+        let format = self.asked()?;
+        ensure!(
+            format.is_none() || self.dry_run || !self.is_shown(),
+            "that --format is binary; add -o FILE, or redirect the output"
+        );
+        let own = if input.format.is_container() { input.format } else { Format::Npy };
+        Ok(Destination {
+            path: self.output.clone().unwrap_or(STANDARD.into()),
+            format: format.unwrap_or(own),
+            params: params
+                .save_params
+                .clone()
+                .map_or(if params.bare { ParamsTo::Nowhere } else { ParamsTo::Codes }, ParamsTo::File),
+            pack: params.pack,
+            inputs: inputs.iter().map(PathBuf::from).collect(),
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! The options that describe a quantization.
+
+use super::one_of;
+use crate::engine::Engine;
+use crate::files::{Input, ParamsFile, Reading};
+use crate::kernel::scalar::Rounding;
+use crate::quant::{Calibration, Given, Precision, RUNTIMES, Request, Runtime, Value};
+use crate::tensor::{CodeType, Grouping};
+use anyhow::{Context, Result, ensure};
+use clap::builder::TypedValueParser;
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+pub fn precision() -> impl TypedValueParser<Value = Precision> {
+    one_of([(Precision::Single, "single", ""), (Precision::Double, "double", "")])
+}
+
+#[derive(clap::Args)]
+pub struct RoundOptions {
+    /// The rounding mode [default: even]
+    #[arg(long = "round", value_name = "MODE", ignore_case = true, value_parser = one_of(Rounding::ALL))]
+    pub mode: Option<Rounding>,
+    /// The seed of --round stochastic [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl RoundOptions {
+    pub fn seed(&self) -> Result<u64> {
+        ensure!(self.seed.is_none() || self.mode == Some(Rounding::Stochastic), "--seed needs --round stochastic");
+        Ok(self.seed.unwrap_or(0))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Groups")]
+pub struct GroupOptions {
+    /// One scale per index of this axis; with --block, the axis of the blocks [default: -1]
+    #[arg(long, allow_negative_numbers = true)]
+    axis: Option<i64>,
+    /// One scale per run of this many elements
+    #[arg(long, value_name = "N")]
+    block: Option<NonZeroUsize>,
+}
+
+impl GroupOptions {
+    pub fn grouping(&self) -> Grouping {
+        Grouping { axis: self.axis, block: self.block }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Given parameters")]
+pub struct GivenOptions {
+    /// A number, a fraction such as 1/255, or a .npy file with a scale per group
+    #[arg(long, allow_hyphen_values = true, group = "given")]
+    scale: Option<OsString>,
+    /// A scale of 2^-F
+    #[arg(long, value_name = "F", allow_negative_numbers = true, group = "given")]
+    frac_bits: Option<i16>,
+    /// A parameters archive, which also brings the code type, its range and the groups
+    #[arg(long, value_name = "FILE", group = "given")]
+    params: Option<PathBuf>,
+    /// A number, or a .npy file with one per group [default: 0]
+    #[arg(long, allow_hyphen_values = true, requires = "given", conflicts_with = "params")]
+    zero_point: Option<OsString>,
+}
+
+fn number(text: &str) -> Option<f64> {
+    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
+    Some(numerator.trim().parse::<f64>().ok()? / denominator.trim().parse::<f64>().ok()?)
+}
+
+impl GivenOptions {
+    pub fn load(&self, engine: &Engine) -> Result<Option<Given>> {
+        let open = |path: &Path| {
+            let mut input = Input::open(engine, path, Reading::default())?;
+            input.attach_params();
+            anyhow::Ok(input)
+        };
+        if let Some(path) = &self.params {
+            let read = open(path).and_then(|input| ParamsFile::of_entries(engine, &input.entries).context(input.label));
+            return Ok(Some(read.context("--params")?.into()));
+        }
+        let value = |text: &OsString, option: &str| match text.to_str().and_then(number) {
+            Some(number) => Ok(Value::Number(number)),
+            None => {
+                let tensor = open(text.as_ref()).and_then(|input| input.only().cloned());
+                let tensor = tensor.with_context(|| format!("{option} takes a number or a .npy file"))?;
+                tensor.ensure_plain().map(|()| Value::Tensor(tensor))
+            }
+        };
+        let scale = match (&self.scale, self.frac_bits) {
+            (Some(text), _) => value(text, "--scale")?,
+            (_, Some(bits)) => Value::Number(0.5_f64.powi(bits.into())),
+            _ => return Ok(None),
+        };
+        let zero_point = self.zero_point.as_ref().map_or(Ok(Value::Number(0.0)), |text| value(text, "--zero-point"))?;
+        Ok(Some(Given { scale, zero_point, scheme: None, stored: false }))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Nonfinite {
+    Error,
+    Saturate,
+}
+
+/// What `quantize` and `calibrate` both take.
+#[derive(clap::Args)]
+pub struct DeriveOptions {
+    /// The code type: int2 to int32, or uint2 to uint16 [default: int8]
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<CodeType>,
+    /// Leave the lowest code unused
+    #[arg(long)]
+    narrow: bool,
+    #[command(flatten)]
+    round: RoundOptions,
+    /// Give this runtime's codes and parameters, bit for bit
+    #[arg(long, value_name = "RUNTIME", ignore_case = true)]
+    #[arg(value_parser = one_of(RUNTIMES.iter().map(|runtime| (runtime, runtime.name, runtime.about))))]
+    like: Option<&'static Runtime>,
+    /// The working type [default: single for floats of up to 32 bits, else double]
+    #[arg(long, ignore_case = true, value_parser = precision())]
+    precision: Option<Precision>,
+    /// saturate sends NaN to the zero point and infinities to the ends [default: error]
+    #[arg(long, value_name = "HOW", ignore_case = true)]
+    nonfinite: Option<Nonfinite>,
+    #[command(flatten)]
+    groups: GroupOptions,
+    /// Centre the range on 0 [default for signed types]
+    #[arg(long, help_heading = DERIVED)]
+    symmetric: bool,
+    /// Fit the range to the minimum and maximum [default for unsigned types]
+    #[arg(long, help_heading = DERIVED, conflicts_with = "symmetric")]
+    asymmetric: bool,
+    /// Raise each scale to a power of two
+    #[arg(long, help_heading = DERIVED)]
+    pow2: bool,
+    /// How the range is chosen: minmax, percentile:P or mse [default: minmax]
+    #[arg(long, value_name = "METHOD", help_heading = DERIVED)]
+    calibrate: Option<Calibration>,
+}
+
+const DERIVED: &str = "Derived parameters";
+
+impl DeriveOptions {
+    pub fn request(&self) -> Result<Request> {
+        Ok(Request {
+            code: self.dtype,
+            narrow: self.narrow,
+            grouping: self.groups.grouping(),
+            symmetric: (self.symmetric || self.asymmetric).then_some(self.symmetric),
+            pow2: self.pow2,
+            calibration: self.calibrate,
+            mode: self.round.mode,
+            seed: self.round.seed()?,
+            saturate: self.nonfinite == Some(Nonfinite::Saturate),
+            precision: self.precision,
+            like: self.like,
+            ..Request::default()
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Overflow {
+    Saturate,
+    Wrap,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Matching hardware")]
+pub struct ArithmeticOptions {
+    /// Compute x * (1 / scale), not x / scale
+    #[arg(long)]
+    reciprocal: bool,
+    /// Add the zero point before rounding
+    #[arg(long)]
+    zero_point_first: bool,
+    /// wrap keeps the low bits of a code that is out of range [default: saturate]
+    #[arg(long, value_name = "HOW", ignore_case = true)]
+    overflow: Option<Overflow>,
+}
+
+impl ArithmeticOptions {
+    pub fn add_to(&self, request: Request) -> Request {
+        let Self { reciprocal, zero_point_first, overflow } = *self;
+        Request { reciprocal, zero_point_first, wrap: overflow == Some(Overflow::Wrap), ..request }
+    }
+}

@@ -1,0 +1,50 @@
+//! `print`.
+
+use super::info::Subject;
+use super::show::{self, Detail};
+use super::terminal;
+use crate::engine::Engine;
+use anyhow::Result;
+use serde_json::json;
+use std::io::IsTerminal;
+
+pub const EXAMPLES: &str = "Examples:
+  quantool print x.npy
+  quantool print weights.npz --tensor bias --all";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show every value, not just the edges of a large tensor
+    #[arg(long, conflicts_with = "json")]
+    all: bool,
+    #[command(flatten)]
+    subject: Subject,
+}
+
+impl Args {
+    pub fn run(self, engine: &Engine) -> Result<()> {
+        let input = self.subject.open(engine)?;
+        if !self.subject.json {
+            let detail = if self.all { Detail::All } else { Detail::Abbreviated };
+            return terminal::print(|out| {
+                show::input(engine, out, &input, detail, !input.lone || std::io::stdout().is_terminal())
+            });
+        }
+        terminal::print(|out| {
+            write!(out, "{{\"tensors\":[")?;
+            for (index, entry) in input.entries.iter().enumerate() {
+                let header = entry.tensor.as_ref().ok().map(|tensor| &tensor.header);
+                let (dtype, shape) = (json!(header.map(|it| it.dtype.name())), json!(header.map(|it| it.shape())));
+                let (comma, name) =
+                    (if index > 0 { "," } else { "" }, terminal::safe_json(&json!(entry.name).to_string()));
+                write!(out, "{comma}{{\"name\":{name},\"dtype\":{dtype},\"shape\":{shape},\"values\":")?;
+                match &entry.tensor {
+                    Ok(tensor) => show::values(engine, out, tensor, Detail::Json, 0)?,
+                    Err(_) => write!(out, "null")?,
+                }
+                write!(out, "}}")?;
+            }
+            Ok(writeln!(out, "]}}")?)
+        })
+    }
+}

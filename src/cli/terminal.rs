@@ -1,0 +1,126 @@
+//! Writing for people: safe text, numbers, tables and histograms.
+
+use super::progress;
+use crate::report::Histogram;
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub const STRONG: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+const BARS: Style = AnsiColor::Cyan.on_default();
+
+static PRINTED: AtomicBool = AtomicBool::new(false);
+
+/// Users' text, with the characters that a terminal would act on spelled out.
+pub fn plain(text: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] }).collect()
+}
+
+pub fn complain(message: &str) {
+    progress::clear_bar();
+    _ = writeln!(io::stderr(), "quantool: {}", plain(message));
+}
+
+/// Whether text has gone to standard output, where a progress bar would garble it.
+pub fn has_printed() -> bool {
+    PRINTED.load(Relaxed)
+}
+
+pub fn hide_progress() {
+    PRINTED.store(true, Relaxed);
+    progress::clear_bar();
+}
+
+/// Lends standard output, which drops colour unless it is a terminal and `NO_COLOR` is unset.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    hide_progress();
+    let mut out = BufWriter::with_capacity(1 << 16, anstream::stdout());
+    write(&mut out)?;
+    out.flush().context("cannot write standard output")
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    print(|out| Ok(writeln!(out, "{}", safe_json(&format!("{value:#}")))?))
+}
+
+/// JSON may hold DEL and the C1 controls as they are, but a terminal acts on them.
+pub fn safe_json(json: &str) -> String {
+    let spell = |c: char| {
+        if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)).chars().collect() } else { vec![c] }
+    };
+    if json.is_ascii() && !json.contains('\x7f') { json.into() } else { json.chars().flat_map(spell).collect() }
+}
+
+/// A statistic, to four significant digits.
+pub fn number(x: f64) -> String {
+    significant(x, 4)
+}
+
+fn significant(x: f64, digits: usize) -> String {
+    let rounded: f64 = format!("{x:.*e}", digits - 1).parse().unwrap_or(x);
+    match x.abs() {
+        size if size.is_nan() => "-".into(),
+        size if size.fract() == 0.0 && size < 1e10 => format!("{}", x + 0.0),
+        size if (1e-4..1e10).contains(&size) || size.is_infinite() => format!("{rounded}"),
+        _ => format!("{rounded:e}"),
+    }
+}
+
+/// A count with its thousands set apart.
+pub fn count(n: impl TryInto<u64>) -> String {
+    indicatif::HumanCount(n.try_into().unwrap_or(u64::MAX)).to_string()
+}
+
+pub fn size(bytes: impl TryInto<u64>) -> String {
+    indicatif::HumanBytes(bytes.try_into().unwrap_or(u64::MAX)).to_string()
+}
+
+/// Aligns `rows` under `headings`. `right` are the columns that hold numbers.
+pub fn table(
+    out: &mut dyn Write,
+    headings: &[&str],
+    right: std::ops::Range<usize>,
+    rows: &[Vec<String>],
+) -> Result<()> {
+    let cells = |row: &Vec<String>| row.iter().map(|cell| plain(cell)).collect::<Vec<String>>();
+    let rows: Vec<Vec<String>> =
+        [headings.iter().map(|&heading| heading.into()).collect()].iter().chain(rows).map(cells).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200);
+    let widths: Vec<usize> = (0..headings.len()).map(width).collect();
+    for (index, row) in rows.iter().enumerate() {
+        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| match right.contains(&column) {
+            true => format!("{cell:>width$}"),
+            false => format!("{cell:<width$}"),
+        };
+        let line = Vec::from_iter(row.iter().zip(&widths).enumerate().map(pad)).join("  ");
+        let style = if index == 0 { FAINT } else { Style::new() };
+        writeln!(out, "{style}{}{style:#}", line.trim_end())?;
+    }
+    Ok(())
+}
+
+/// Bars grow with the logarithm of the count, so that a single outlier shows beside millions of values.
+pub fn histogram(out: &mut dyn Write, title: &str, histogram: &Histogram) -> Result<()> {
+    const WIDTH: f64 = 44.0;
+    let Histogram { step, counts, .. } = histogram;
+    let reach = histogram.value(0).abs().max(histogram.value(counts.len() - 1).abs());
+    let digits = ((reach / step).log10().max(0.0) as usize + 3).min(17);
+    let labels: Vec<String> = (0..counts.len()).map(|row| significant(histogram.value(row), digits)).collect();
+    let (most, width) =
+        (counts.iter().copied().max().unwrap_or(0), labels.iter().map(String::len).max().unwrap_or(0).max(title.len()));
+    writeln!(out, "\n  {FAINT}{title:>width$}  count (bars on a log scale){FAINT:#}")?;
+    for (label, &n) in labels.iter().zip(counts) {
+        let bar = "█".repeat((WIDTH * (n as f64).ln_1p() / (most as f64).ln_1p()).ceil() as usize);
+        writeln!(
+            out,
+            "  {label:>width$}  {BARS}{bar}{BARS:#}{}",
+            if n > 0 { format!(" {}", count(n)) } else { "·".into() }
+        )?;
+    }
+    Ok(())
+}
