@@ -45,7 +45,9 @@ struct Cli {
     machine: Machine,
 }
 
+// Only the subcommand that is used builds its options, which is much of the start-up time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Turn values into integer codes and their parameters
     #[command(before_help = quantize::EXAMPLES)]

@@ -45,7 +45,7 @@ impl Buffer {
     /// The buffer in `N` equal parts.
     pub fn split<T: Pod, const N: usize>(&mut self) -> [&mut [T]; N] {
         let mut rest = self.values();
-        let len = rest.len() / N;
+        let len = rest.len() / N.max(1);
         std::array::from_fn(|_| rest.split_off_mut(..len).unwrap_or_default())
     }
 }

@@ -1,6 +1,6 @@
 //! A tensor's elements, wherever they are. Readers always get them aligned and little-endian.
 
-use super::{Buffer, Checksum, Engine, Pass, Phase, Region, Sink, Space, Turn, permute};
+use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn, permute};
 use crate::format::npy;
 use crate::kernel::{self, Working};
 use crate::tensor::{Header, Order};
@@ -70,17 +70,32 @@ impl Data {
         let bytes = buffer.bytes();
         match &self.origin {
             Origin::Region(region) => region.visit(engine, range, |stored| {
-                bytes.copy_from_slice(stored);
+                if self.big_endian {
+                    kernel::swap_bytes(engine.isa, size, stored, bytes)
+                } else {
+                    bytes.copy_from_slice(stored)
+                }
                 Ok(())
             })?,
-            Origin::Pipe(pipe) => pipe.turn.take(engine, range.start, range.len(), || {
-                self.read_pipe(&pipe.file, range.start, bytes).context(self.label.clone())
-            })?,
-        }
-        if self.big_endian {
-            kernel::swap_bytes(engine.isa, size, bytes);
+            Origin::Pipe(pipe) => {
+                let mut swapped = self.big_endian.then(|| Buffer::new(range.len()));
+                let stored = swapped.as_mut().map_or(&mut *bytes, Buffer::bytes);
+                let read = || self.read_pipe(&pipe.file, range.start, stored).context(self.label.clone());
+                pipe.turn.take(engine, range.start, range.len(), read)?;
+                swapped.iter_mut().for_each(|stored| kernel::swap_bytes(engine.isa, size, stored.bytes(), bytes));
+            }
         }
         work(bytes)
+    }
+
+    /// [`Data::visit`] for work that goes a tile at a time.
+    pub fn visit_elements<R>(
+        &self,
+        engine: &Engine,
+        range: Range<usize>,
+        work: impl FnOnce(Elements) -> Result<R>,
+    ) -> Result<R> {
+        self.visit(engine, range.clone(), |bytes| work(Elements::new(bytes, range.start, self.header.dtype.size())))
     }
 
     fn is_native(&self, region: &Region) -> bool {
@@ -139,7 +154,8 @@ impl Data {
     pub fn copy(&self, engine: &Engine, phase: Phase, sink: &Sink) -> Result<()> {
         let size = self.header.dtype.size();
         let pass = Pass { chunk: super::CHUNK / size, ..self.pass(phase) };
-        engine.run(pass, |range| self.visit(engine, range.clone(), |bytes| sink(range.start * size, bytes)))
+        engine
+            .run_writing(pass, size, |range| self.visit(engine, range.clone(), |bytes| sink(range.start * size, bytes)))
     }
 
     pub fn checksum(&self, engine: &Engine) -> Result<u32> {

@@ -4,6 +4,7 @@ mod backend;
 mod buffer;
 mod checksum;
 mod data;
+mod elements;
 mod ordered;
 pub mod os;
 mod permute;
@@ -15,6 +16,7 @@ pub use backend::Backend;
 pub use buffer::Buffer;
 pub use checksum::Checksum;
 pub use data::{Data, Pipe};
+pub use elements::Elements;
 pub use ordered::Ordered;
 pub use region::Region;
 pub use space::Space;
@@ -66,6 +68,7 @@ pub struct Engine {
     pub backend: Backend,
     pub monitor: Arc<dyn Monitor>,
     turns: Arc<Turns>,
+    output_offset: usize,
 }
 
 /// One sweep over `count` items of `size` bytes, `chunk` of them at a time.
@@ -91,7 +94,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Engine {
     pub fn new(isa: Isa, threads: usize, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
-        Self { isa, threads, backend, monitor, turns: Arc::default() }
+        Self { isa, threads, backend, monitor, turns: Arc::default(), output_offset: 0 }
     }
 
     pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
@@ -103,12 +106,29 @@ impl Engine {
 
     /// Calls `work` with each chunk's range, on all threads.
     pub fn run(&self, pass: Pass, work: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
+        self.run_skewed(pass, 0, &work)
+    }
+
+    /// The same engine, for a tensor whose data will start at `offset` in a file.
+    pub fn writing_at(&self, offset: u64) -> Self {
+        Self { output_offset: (offset % CHUNK as u64) as usize, ..self.clone() }
+    }
+
+    /// [`Engine::run`] for work that writes `size` bytes per item. Its chunks start at round offsets of the file,
+    /// which lets the system cache them in larger pages.
+    pub fn run_writing(&self, pass: Pass, size: usize, work: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
+        let skew = if pass.count > pass.chunk { self.output_offset / size % pass.chunk } else { 0 };
+        self.run_skewed(pass, skew / 8 * 8, &work)
+    }
+
+    /// The first chunk is `skew` items short.
+    fn run_skewed(&self, pass: Pass, skew: usize, work: &(dyn Fn(Range<usize>) -> Result<()> + Sync)) -> Result<()> {
         self.monitor.started(pass.phase, pass.count.saturating_mul(pass.size));
         let job = |index: usize| {
-            let range = index * pass.chunk..pass.count.min((index + 1) * pass.chunk);
+            let range = (index * pass.chunk).saturating_sub(skew)..pass.count.min((index + 1) * pass.chunk - skew);
             work(range.clone()).inspect(|()| self.monitor.advanced(range.len() * pass.size))
         };
-        self.timed(pass.phase, || self.each(pass.count.div_ceil(pass.chunk), &job))
+        self.timed(pass.phase, || self.each((pass.count + skew).div_ceil(pass.chunk), &job))
     }
 
     /// Like [`Engine::run`], and gives the results to `merge` in the order of their chunks.
@@ -140,7 +160,7 @@ impl Engine {
     ) -> Result<Vec<R>> {
         let total: usize = sizes.iter().sum();
         self.monitor.planned(total);
-        let limit = (total / self.threads / 4).clamp(CHUNK / 4, 4 * CHUNK);
+        let limit = (total / self.threads / 4).max(CHUNK / 4);
         let (small, large): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&index| sizes[index] <= limit);
         let results: Vec<Mutex<Option<R>>> = sizes.iter().map(|_| Mutex::default()).collect();
         let job =

@@ -2,6 +2,7 @@
 
 use super::{Engine, Space, lock, os};
 use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
@@ -20,14 +21,13 @@ pub struct Region {
 
 enum Backing {
     Memory(Vec<u8>),
-    Mapped { map: os::Map, file: File, label: String, touched: Mutex<Touched> },
-}
-
-/// What has been read since pages were last dropped.
-#[derive(Default)]
-struct Touched {
-    hull: Option<Range<usize>>,
-    bytes: usize,
+    Mapped {
+        map: os::Map,
+        file: File,
+        label: String,
+        /// The huge pages that have been read since pages were last dropped.
+        touched: Mutex<BTreeSet<usize>>,
+    },
 }
 
 impl From<Vec<u8>> for Region {
@@ -99,14 +99,16 @@ impl Region {
         let Backing::Mapped { map, file, label, touched } = &*self.backing else { return Ok(()) };
         let (start, end) = (self.range.start + range.start, self.range.start + range.end);
         let mut touched = lock(touched);
-        let hull = touched.hull.take().map_or(start..end, |hull| hull.start.min(start)..hull.end.max(end));
-        touched.bytes += range.len();
+        touched.extend(start / HUGE_PAGE..=end / HUGE_PAGE);
         // Dropping pages interrupts every core, so it is done in batches.
-        let due = touched.bytes >= HUGE_PAGE * (2 + engine.threads) || hull.len() >= 8 * HUGE_PAGE * engine.threads;
-        *touched = if due { Touched::default() } else { Touched { hull: Some(hull.clone()), bytes: touched.bytes } };
+        let due = Vec::from_iter(if touched.len() > 4 + engine.threads {
+            std::mem::take(&mut *touched)
+        } else {
+            BTreeSet::new()
+        });
         drop(touched);
-        if due {
-            map.forget(hull.start / HUGE_PAGE * HUGE_PAGE..hull.end.next_multiple_of(HUGE_PAGE).min(map.len()));
+        for run in due.chunk_by(|page, next| page + 1 == *next) {
+            map.forget(run[0] * HUGE_PAGE..map.len().min((run[0] + run.len()) * HUGE_PAGE));
         }
         // A file that shrinks raises SIGBUS, except within its new last page, which reads as zeros.
         ensure!(range.end < self.len() || file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);

@@ -124,7 +124,8 @@ impl<'a> Archive<'a> {
         let run = |engine: &Engine, index: usize| {
             let (archive, step, first) = jobs[index];
             let sinks: Vec<_> = (first..first + step.parts.len()).map(|part| archive.sink(part)).collect();
-            step.write(engine, &Vec::from_iter(sinks.iter().map(|sink| &**sink)))
+            let offset = archive.layout.offsets[first];
+            step.write(&engine.writing_at(offset), &Vec::from_iter(sinks.iter().map(|sink| &**sink)))
         };
         engine.map_tensors(&sizes, run).map(drop)
     }

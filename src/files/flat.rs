@@ -47,21 +47,21 @@ impl<'a> Flat<'a> {
         engine: &Engine,
         target: &Target,
         start: u64,
-        produce: impl FnOnce(&Sink) -> Result<()>,
+        produce: impl FnOnce(&Engine, &Sink) -> Result<()>,
     ) -> Result<()> {
         let head = self.head();
         if let Some(file) = target.space()?.filter(|_| !self.format.is_text() && !self.pack) {
             let data = start + head.len() as u64;
             file.reserve(start..data + self.header.bytes() as u64)?;
             file.write(start, &head)?;
-            produce(&|offset, bytes| file.write(data + offset as u64, bytes))?;
+            produce(&engine.writing_at(data), &|offset, bytes| file.write(data + offset as u64, bytes))?;
             return file.flush();
         }
         let (out, turn) = (&target.ordered, Turn::default());
         let (spare_text, unpacked) = (Mutex::new(Vec::<Vec<u8>>::new()), Mutex::new(Vec::new()));
         out.expect(self.size().unwrap_or(0));
         // The header waits for the first data, so that an early failure writes nothing at all.
-        produce(&|offset, bytes| {
+        produce(&engine.writing_at(head.len() as u64), &|offset, bytes| {
             let mut text = lock(&spare_text).pop().unwrap_or_default();
             let encoded = self.encode(offset / self.header.dtype.size(), bytes, &mut text);
             turn.take(engine, offset, bytes.len(), || match offset {
@@ -115,7 +115,7 @@ pub fn write_c(engine: &Engine, target: &Target, file: &str, steps: &[Step], lon
     let array = |name: String, header: &Header, produce: &mut dyn FnMut(&Sink) -> Result<()>| {
         let [opening, closing] = c_header::brackets(&name, header);
         say(&opening)?;
-        Flat::new(Format::C, header).write(engine, target, 0, produce)?;
+        Flat::new(Format::C, header).write(engine, target, 0, |_, sink| produce(sink))?;
         say(&closing)
     };
     say(&c_header::prologue(&file))?;

@@ -154,7 +154,7 @@ impl<'a> Output<'a> {
             let header = step.header();
             let flat = to.flat(step, &header);
             write_step(to, &self.target, &mut self.params, step, |[scales, zeros], checksum| {
-                flat.write(engine, &self.target, self.written, |sink| {
+                flat.write(engine, &self.target, self.written, |engine, sink| {
                     step.write(engine, &[&both(checksum, sink), scales, zeros])
                 })
             })?;

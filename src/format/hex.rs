@@ -20,6 +20,13 @@ impl WordType {
         self.bits.div_ceil(4) as usize
     }
 
+    /// Copies a signed word's top bit upwards.
+    #[inline(always)]
+    fn extend(self, value: u64) -> u64 {
+        let sign = u64::from(self.storage.class() == Class::Signed) << (self.bits - 1);
+        (value ^ sign).wrapping_sub(sign)
+    }
+
     fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits)
     }
@@ -92,17 +99,47 @@ impl Decoder {
     }
 
     /// Appends the words that `text` completes to `out`.
-    pub fn feed(&mut self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        for &byte in text {
+    pub fn feed(&mut self, mut text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        while let Some((&byte, rest)) = text.split_first() {
+            text = rest;
             let digit = DIGITS[usize::from(byte)];
             if digit < 16 && matches!(self.state, State::Word | State::Address) {
                 (self.value, self.digits) = (self.value << 4 | u64::from(digit), self.digits + 1);
             } else {
                 self.punctuation(byte, out).map_err(|error| anyhow!("line {}: {error}", self.line))?;
                 self.line += u64::from(byte == b'\n');
+                if byte == b'\n' && self.state == State::Word && self.line % 16 == 2 {
+                    text = with_word!(self.word.storage.size(), Word => self.whole_lines::<{ size_of::<Word>() }>(text, out));
+                }
             }
         }
         Ok(())
+    }
+
+    /// Takes lines that are each one word of full width, as nearly all are, and returns what is left.
+    fn whole_lines<'a, const SIZE: usize>(&mut self, mut text: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+        const BATCH: usize = 16;
+        let digits = self.word.digits();
+        let line = digits + if text.get(digits) == Some(&b'\r') { 2 } else { 1 };
+        while let Some((batch, rest)) = text.split_at_checked(BATCH * line) {
+            let (mut words, mut all_digits, mut all_values, mut ended) = ([[0; SIZE]; BATCH], 0, 0, true);
+            for (word, line) in words.iter_mut().zip(batch.chunks_exact(line)) {
+                let mut value = 0;
+                for &byte in line.iter().take(digits).take(2 * SIZE) {
+                    value = value << 4 | u64::from(DIGITS[usize::from(byte)]);
+                    all_digits |= DIGITS[usize::from(byte)];
+                }
+                ended &= (line[line.len() - 1] == b'\n') & (line[digits] == batch[digits]);
+                all_values |= value;
+                word.copy_from_slice(&self.word.extend(value).to_le_bytes()[..SIZE]);
+            }
+            if all_digits >= 16 || all_values > self.word.mask() || !ended {
+                break;
+            }
+            out.extend_from_slice(words.as_flattened());
+            (text, self.line, self.words) = (rest, self.line + BATCH as u64, self.words + BATCH as u64);
+        }
+        text
     }
 
     pub fn finish(mut self, out: &mut Vec<u8>) -> Result<()> {
@@ -153,9 +190,8 @@ impl Decoder {
                 "the word {value:0width$x} is wider than {bits} bits; check --input-dtype",
                 width = digits.min(16)
             );
-            let extended = ((value << (64 - bits)) as i64 >> (64 - bits)) as u64;
             let len = out.len() + storage.size();
-            out.extend((if storage.class() == Class::Signed { extended } else { value }).to_le_bytes());
+            out.extend(self.word.extend(value).to_le_bytes());
             out.truncate(len);
             self.words += 1;
         }

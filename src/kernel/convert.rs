@@ -136,12 +136,14 @@ pub fn store<T: Working>(isa: Isa, x: &[T], dtype: DType, out: &mut [u8]) -> boo
 fn store_half(isa: Isa, x: &[f32], dtype: DType, out: &mut [u8]) -> bool {
     // The ties between the largest finite value and the next power of two.
     let overflow = if dtype == DType::F16 { 65520.0 } else { f32::from_bits(0x7f7f_8000) };
-    let fits = move |x: f32| !((x.abs() >= overflow) & (x.abs() <= f32::MAX));
-    vectorized!(isa => if dtype == DType::BF16 {
-        try_map(x, out, |x| (scalar::f32_to_bf16(x), fits(x)))
-    } else {
-        intrinsics::narrow_f16(isa, x, cast_slice_mut(out));
-        x.iter().fold(true, |all_fit, &x| all_fit & fits(x))
+    vectorized!(isa => {
+        match dtype {
+            DType::BF16 => map(cast_slice(x), cast_slice_mut(out), scalar::f32_to_bf16),
+            _ => intrinsics::narrow_f16(isa, x, cast_slice_mut(out)),
+        }
+        // One cheap pass settles it, unless some value is huge or not finite.
+        x.iter().fold(0.0, |peak: f32, x| peak.higher(x.abs())) < overflow
+            || x.iter().fold(0.0, |peak: f32, x| peak.higher(x.abs().only_if(x.abs() <= f32::MAX))) < overflow
     })
 }
 
@@ -202,8 +204,7 @@ fn load_sticky<'a, T: Working>(isa: Isa, dtype: DType, x: &[u8], room: &'a mut [
     &room[..x.len() / 8]
 }
 
-pub fn swap_bytes(isa: Isa, size: usize, x: &mut [u8]) {
-    with_word!(size, Word => vectorized!(isa => for word in cast_slice_mut::<u8, Word>(x) {
-        *word = word.swap_bytes();
-    }))
+/// `x` need not be aligned.
+pub fn swap_bytes(isa: Isa, size: usize, x: &[u8], out: &mut [u8]) {
+    with_word!(size, Word => vectorized!(isa => map(x, cast_slice_mut(out), Word::from_be_bytes)))
 }

@@ -1,6 +1,6 @@
 //! Rounding, fmax and fmin.
 
-use super::scalar::{self, Extremum, FloatBits, Rounder, Rounding, with_constant_mode};
+use super::scalar::{self, Extremum, FloatBits, Rounding, with_constant_mode};
 use super::{Isa, Operand, Working, isa::vectorized, operand::with_form};
 use crate::tensor::DType;
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
@@ -8,10 +8,9 @@ use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 /// Rounds to integers. Only the stochastic mode reads `noise`.
 pub fn round<T: Working>(isa: Isa, mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) {
     let noise = if mode == Rounding::Stochastic { &noise[..x.len()] } else { x };
-    with_constant_mode!(mode => vectorized!(isa => {
-        let rounder = Rounder { mode, native: isa.rounds_natively() };
+    with_constant_mode!(mode, MODE => vectorized!(isa => {
         for ((out, &x), &noise) in out.iter_mut().zip(x).zip(noise) {
-            *out = rounder.round(x, noise);
+            *out = isa.rounder(MODE).round(x, noise);
         }
     }))
 }

@@ -8,12 +8,16 @@ const STAGE: usize = 256;
 
 /// Counts each finite `x` in the bin nearest to `x / width + offset`, or else in the nearer end.
 pub fn count_bins<T: Working>(isa: Isa, x: &[T], width: T, offset: T, counts: &mut [u32]) {
-    vectorized!(isa => for x in x.chunks(STAGE) {
-        let (mut bins, counts) = ([0; STAGE], &mut counts[..BINS]);
-        for (bin, &x) in bins.iter_mut().zip(x) {
-            *bin = ((x / width + offset).at_least(T::ZERO).at_most(T::of(65535.0)) + T::SHIFT).bits() as u16;
+    assert!(counts.len().is_power_of_two() && counts.len() <= BINS);
+    let last = T::of((counts.len() - 1) as f64);
+    vectorized!(isa => {
+        let (mut bins, mask) = ([0; STAGE], counts.len() - 1);
+        for x in x.chunks(STAGE) {
+            for (bin, &x) in bins.iter_mut().zip(x) {
+                *bin = ((x / width + offset).at_least(T::ZERO).at_most(last) + T::SHIFT).bits() as u32;
+            }
+            bins[..x.len()].iter().for_each(|&bin| counts[bin as usize & mask] += 1);
         }
-        bins[..x.len()].iter().for_each(|&bin| counts[usize::from(bin)] += 1);
     })
 }
 

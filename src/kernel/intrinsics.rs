@@ -2,6 +2,12 @@
 
 use super::{Isa, scalar};
 
+/// Asks for `bytes` to be brought into the second cache. It is only a hint.
+#[inline]
+pub fn prefetch(bytes: &[u8]) {
+    bytes.iter().step_by(64).for_each(native::prefetch);
+}
+
 #[inline(always)]
 pub fn widen_f16(isa: Isa, x: &[u16], out: &mut [f32]) {
     let done = by_eights(
@@ -45,6 +51,12 @@ mod native {
     use std::arch::x86_64::*;
 
     #[inline(always)]
+    pub fn prefetch(byte: &u8) {
+        // SAFETY: every x86-64 has it, and it reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(byte).cast()) }
+    }
+
+    #[inline(always)]
     fn has_f16c(isa: Isa) -> bool {
         matches!(isa.level(), Level::Avx2 | Level::Avx512)
     }
@@ -68,6 +80,12 @@ mod native {
     use crate::kernel::{Isa, Level};
     use bytemuck::cast;
     use std::arch::{aarch64::*, asm};
+
+    #[inline(always)]
+    pub fn prefetch(byte: &u8) {
+        // SAFETY: every AArch64 has it, and it changes nothing.
+        unsafe { asm!("prfm pldl2keep, [{}]", in(reg) byte, options(readonly, nostack, preserves_flags)) }
+    }
 
     #[inline(always)]
     pub fn widen_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
@@ -101,6 +119,8 @@ mod native {
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod native {
     use crate::kernel::Isa;
+
+    pub fn prefetch(_: &u8) {}
 
     pub fn widen_f16(_: Isa, _: [u16; 8]) -> Option<[f32; 8]> {
         None

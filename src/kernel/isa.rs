@@ -1,5 +1,7 @@
 //! The one place that detects instruction sets and dispatches to them.
 
+use super::scalar::{Rounder, Rounding};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Portable,
@@ -93,6 +95,11 @@ impl Isa {
 
     pub fn name(self) -> &'static str {
         self.0.name()
+    }
+
+    #[inline(always)]
+    pub(super) fn rounder(self, mode: Rounding) -> Rounder {
+        Rounder { mode, native: self.rounds_natively() }
     }
 
     /// SSE2 and ARMv7 have no instruction that rounds a float to an integer.

@@ -20,6 +20,7 @@ mod sums;
 pub use convert::{Working, convert, load, load_parts, store, swap_bytes, widened};
 pub use elementwise::{extremum, fill_noise, round};
 pub use histogram::{BINS, count_bins, count_digits};
+pub use intrinsics::prefetch;
 pub use isa::{Isa, Level};
 pub use layout::{Axis, copy_strided, pack, repeat_start, unpack};
 pub use operand::Operand;
@@ -28,8 +29,11 @@ pub use quantize::{dequantize, quantize};
 pub use ranges::{best_fractions, derive, total_loss};
 pub use sums::{Differences, Moments, Tolerance, count_unequal, differences, dot, moments, subtract};
 
-/// How many elements pass through all stages together: few enough to stay in the nearest caches.
-pub const TILE: usize = 4096;
+/// How many elements pass through all stages together: few enough that the stages stay in the first cache,
+/// and that the processor can fetch the whole of the next tile meanwhile.
+pub const TILE: usize = 1024;
+/// How many elements are searched for peaks together, which has more overhead to spread.
+pub const BATCH: usize = 4 * TILE;
 
 /// `range` in pieces of `size`, the last possibly short.
 pub fn pieces(range: std::ops::Range<usize>, size: usize) -> impl Iterator<Item = std::ops::Range<usize>> {

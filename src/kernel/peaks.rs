@@ -1,56 +1,60 @@
 //! The largest magnitudes of groups. A maximum is the same in any order, so these loops pick the fastest.
 
 use super::scalar::Side;
-use super::{Isa, TILE, Working, isa::vectorized};
+use super::{BATCH, Isa, Working, isa::vectorized};
 use crate::tensor::Span;
 use std::mem::swap;
 
 /// Runs and cycles of this many elements repay a loop of their own.
 const LONG: usize = 128;
 
-/// Raises `peaks`, one per value of `span`, to cover its elements `x`: at most a tile, with two of `room`.
+/// Raises `peaks`, one per value of `span`, to cover its elements `x`: at most a batch, with two of `room`.
 /// Returns false if an element on that side is not finite.
 pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks: &mut [T], room: &mut [T]) -> bool {
-    let &Span { count, run, .. } = span;
-    vectorized!(isa => {
-        if run >= LONG || x.len() == run {
-            for cycle in x.chunks_exact(count * run) {
-                for (peak, run) in peaks.iter_mut().zip(cycle.chunks_exact(run)) {
-                    *peak = run.iter().fold(*peak, |peak, x| peak.higher(x.on_side(side)));
-                }
+    let (&Span { count, run, .. }, own) = (span, &mut *peaks);
+    if run >= LONG || x.len() == run {
+        vectorized!(isa => for cycle in x.chunks_exact(count * run) {
+            for (peak, run) in own.iter_mut().zip(cycle.chunks_exact(run)) {
+                *peak = run.iter().fold(*peak, |peak, x| peak.higher(x.on_side(side)));
             }
-        } else if run == 1 && (count >= LONG || x.len() == count) {
-            for cycle in x.chunks_exact(count) {
-                for (peak, x) in peaks.iter_mut().zip(cycle) {
-                    *peak = peak.higher(x.on_side(side));
-                }
+        })
+    } else if run == 1 && (count >= LONG || x.len() == count) {
+        vectorized!(isa => for cycle in x.chunks_exact(count) {
+            for (peak, x) in own.iter_mut().zip(cycle) {
+                *peak = peak.higher(x.on_side(side));
             }
-        } else {
-            let (of_runs, spare) = room.split_at_mut(TILE);
-            fold_cycles(fold_runs(x, run, side, of_runs, spare), peaks);
+        })
+    } else {
+        let (of_runs, spare) = room.split_at_mut(BATCH);
+        let mut cycles = fold_runs(isa, x, run, side, [of_runs, spare]);
+        // The later half of the cycles is folded onto the earlier until one is left.
+        while cycles.len() > count {
+            let (kept, rest) = cycles.split_at_mut((cycles.len() / count).div_ceil(2) * count);
+            merge_peaks(isa, kept, rest);
+            cycles = kept;
         }
-        peaks.iter().fold(T::ZERO, |highest, &peak| highest.higher(peak)).is_finite()
-    })
+        merge_peaks(isa, own, cycles);
+    }
+    vectorized!(isa => peaks.iter().fold(T::ZERO, |highest, &peak| highest.higher(peak)).is_finite())
 }
 
-/// The peak of each short run, by passes over the whole tile: a loop per run would be mostly overhead.
-#[inline(always)]
+/// The peak of each short run, by passes over the whole batch: a loop per run would be mostly overhead.
 fn fold_runs<'a, T: Working>(
+    isa: Isa,
     x: &[T],
     mut run: usize,
     side: Side,
-    mut a: &'a mut [T],
-    mut b: &'a mut [T],
+    [mut a, mut b]: [&'a mut [T]; 2],
 ) -> &'a mut [T] {
-    let runs = x.len() / run;
+    let (runs, first) = (x.len() / run, &mut *a);
     if run % 2 == 0 {
         run /= 2;
-        halve(x, a, |x| x.on_side(side));
+        halve(isa, x, side, first);
     } else {
-        a.iter_mut().zip(x).for_each(|(out, x)| *out = x.on_side(side));
+        vectorized!(isa => first.iter_mut().zip(x).for_each(|(out, x)| *out = x.on_side(side)));
     }
     while run % 2 == 0 {
-        halve(&a[..runs * run], b, |x| x);
+        halve(isa, &a[..runs * run], Side::Above, b);
         swap(&mut a, &mut b);
         run /= 2;
     }
@@ -58,8 +62,8 @@ fn fold_runs<'a, T: Working>(
         // Each element becomes the peak of a window that doubles, until two windows cover a run.
         let mut window = 1;
         while 2 * window < run {
-            let pairs = a.iter().zip(&a[window..runs * run]);
-            b.iter_mut().zip(pairs).for_each(|(out, (left, &right))| *out = left.higher(right));
+            let (left, right, out) = (&*a, &a[window..runs * run], &mut *b);
+            vectorized!(isa => out.iter_mut().zip(left).zip(right).for_each(|((out, left), &right)| *out = left.higher(right)));
             swap(&mut a, &mut b);
             window *= 2;
         }
@@ -71,33 +75,14 @@ fn fold_runs<'a, T: Working>(
     &mut a[..runs]
 }
 
-#[inline(always)]
-fn halve<T: Working>(x: &[T], out: &mut [T], magnitude: impl Fn(T) -> T) {
-    for (out, &[left, right]) in out.iter_mut().zip(x.as_chunks().0) {
-        *out = magnitude(left).higher(magnitude(right));
-    }
-}
-
-/// Folds the later half of the cycles onto the earlier until one is left.
-#[inline(always)]
-fn fold_cycles<T: Working>(mut cycles: &mut [T], peaks: &mut [T]) {
-    while cycles.len() > peaks.len() {
-        let (kept, rest) = cycles.split_at_mut((cycles.len() / peaks.len()).div_ceil(2) * peaks.len());
-        raise(kept, rest);
-        cycles = kept;
-    }
-    raise(peaks, cycles);
-}
-
-#[inline(always)]
-fn raise<T: Working>(peaks: &mut [T], others: &[T]) {
-    for (peak, &other) in peaks.iter_mut().zip(others) {
-        *peak = peak.higher(other);
-    }
+fn halve<T: Working>(isa: Isa, x: &[T], side: Side, out: &mut [T]) {
+    vectorized!(isa => for (out, &[left, right]) in out.iter_mut().zip(x.as_chunks().0) {
+        *out = left.on_side(side).higher(right.on_side(side));
+    })
 }
 
 pub fn merge_peaks<T: Working>(isa: Isa, peaks: &mut [T], others: &[T]) {
-    vectorized!(isa => raise(peaks, others))
+    vectorized!(isa => peaks.iter_mut().zip(others).for_each(|(peak, &other)| *peak = peak.higher(other)))
 }
 
 /// Replaces NaN and the infinities by 0, and returns how many values were finite.

@@ -1,6 +1,6 @@
 //! Values to codes, and codes to values.
 
-use super::scalar::{self, Rounder, Rounding, Rule, with_constant_mode};
+use super::scalar::{self, Rounding, Rule, with_constant_mode};
 use super::{Isa, Operand, Working, isa::vectorized, operand::with_form, pieces, round, with_word};
 use crate::tensor::DType;
 use bytemuck::cast_slice_mut;
@@ -35,16 +35,15 @@ pub fn quantize<T: Working>(
 
 /// The usual job in one loop, so that its division overlaps the wait for memory. It gives up on a NaN.
 fn fused<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Operand<T>, out: &mut [u8]) -> bool {
-    let mode = rule.mode;
-    with_form!(factor => with_form!(zero => with_constant_mode!(mode => vectorized!(isa => {
-        let rounder = Rounder { mode, native: isa.rounds_natively() };
-        let mut saw_nan = false;
+    with_form!(factor => with_form!(zero => with_constant_mode!(rule.mode, MODE => vectorized!(isa => {
+        let mut any_bits = 0;
         for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
-            let quotient = rule.quotient(x, factor);
-            saw_nan |= quotient.is_nan();
-            *out = rule.small_code(rounder.round(quotient, T::ZERO), zero) as u8;
+            let code = rule.shifted_code(isa.rounder(MODE).round(rule.quotient(x, factor), T::ZERO), zero).bits() as u32;
+            any_bits |= code;
+            *out = code as u8;
         }
-        !saw_nan
+        // All codes share one exponent, so only a NaN can fill it.
+        f32::from_bits(any_bits).is_finite()
     }))))
 }
 

@@ -1,6 +1,6 @@
 //! `cast`.
 
-use super::{culprit, map_chunks, unless_floating};
+use super::{culprit, map_tiles, unless_floating};
 use crate::engine::{Data, Engine, Sink};
 use crate::files::{Tensor, Transform, Work};
 use crate::kernel::{self, Isa};
@@ -33,8 +33,8 @@ impl Transform for Cast {
 
 pub(super) fn write_as(engine: &Engine, data: &Data, dtype: DType, sink: &Sink) -> Result<()> {
     let from = data.header.dtype;
-    map_chunks(engine, data, dtype, sink, |range, x, out| {
-        convert_checked(engine.isa, (data, range.start), from, x, dtype, out)
+    map_tiles::<u8, 0>(engine, data, (dtype, sink), |tile, x, [], out| {
+        convert_checked(engine.isa, (data, tile.start), from, x, dtype, out)
     })
 }
 

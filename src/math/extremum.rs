@@ -1,7 +1,7 @@
 //! `fmax` and `fmin`, with NumPy's broadcasting and promotion.
 
-use super::{bytes_of, cast, unless_floating};
-use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink};
+use super::{cast, unless_floating};
+use crate::engine::{Buffer, Data, Elements, Engine, Pass, Phase, Sink};
 use crate::files::{Tensor, Transform, Work};
 use crate::kernel::scalar::Extremum;
 use crate::kernel::{self, Isa, Operand, pieces, with_word};
@@ -117,26 +117,37 @@ impl Side {
         Ok(Self { spread: Some(Spread::of_broadcast(result, data.header.shape())), data })
     }
 
-    fn visit(&self, engine: &Engine, chunk: &Range<usize>, work: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        self.data.visit(engine, if self.spread.is_some() { 0..self.data.header.count() } else { chunk.clone() }, work)
+    fn visit(&self, engine: &Engine, chunk: &Range<usize>, work: impl FnOnce(Elements) -> Result<()>) -> Result<()> {
+        self.data.visit_elements(
+            engine,
+            if self.spread.is_some() { 0..self.data.header.count() } else { chunk.clone() },
+            work,
+        )
     }
 
-    /// The values for `tile`, out of the `bytes` that were lent for the chunk that starts at `origin`.
+    /// The values for `tile`, out of the `elements` that were lent for its chunk.
     fn values<'a, W: Pod>(
         &self,
         isa: Isa,
-        (bytes, origin): (&'a [u8], usize),
+        elements: Elements<'a>,
         tile: &Range<usize>,
         dtype: DType,
         room: &'a mut [W],
     ) -> Operand<'a, W> {
         let own = self.data.header.dtype;
         match &self.spread {
-            Some(spread) => Operand::spread(isa, spread, tile.clone(), cast_slice(bytes), 0, room),
-            None if own == dtype => Operand::Each(cast_slice(&bytes[bytes_of(tile, origin, own)])),
+            Some(spread) => Operand::spread(
+                isa,
+                spread,
+                tile.clone(),
+                cast_slice(elements.get(&(0..self.data.header.count()))),
+                0,
+                room,
+            ),
+            None if own == dtype => Operand::Each(cast_slice(elements.tile(tile))),
             None => {
                 let room = &mut room[..tile.len()];
-                kernel::convert(isa, own, &bytes[bytes_of(tile, origin, own)], dtype, cast_slice_mut(room));
+                kernel::convert(isa, own, elements.tile(tile), dtype, cast_slice_mut(room));
                 Operand::Each(room)
             }
         }
@@ -145,23 +156,17 @@ impl Side {
 
 fn run<W: Pod>(engine: &Engine, which: Extremum, result: &Header, [a, b]: [&Side; 2], sink: &Sink) -> Result<()> {
     let (isa, dtype) = (engine.isa, result.dtype);
-    engine.run(Pass::new(Phase::Compute, result.count(), dtype.size()), |chunk| {
+    engine.run_writing(Pass::new(Phase::Compute, result.count(), dtype.size()), dtype.size(), |chunk| {
         let (mut out, mut rooms) = (Buffer::of::<W>(chunk.len()), Buffer::of::<W>(3 * engine.backend.tile()));
         let [a_room, b_room, filled] = rooms.split::<W, 3>();
-        let mut compute = |a_bytes: &[u8], b_bytes: &[u8]| {
+        let mut compute = |left: Elements, right: Elements| {
             for (tile, out) in pieces(chunk.clone(), filled.len()).zip(out.values().chunks_mut(filled.len())) {
-                let a = a.values(isa, (a_bytes, chunk.start), &tile, dtype, a_room).to_slice(&mut filled[..tile.len()]);
-                engine.backend.extremum(
-                    which,
-                    dtype,
-                    a,
-                    b.values(isa, (b_bytes, chunk.start), &tile, dtype, b_room),
-                    out,
-                )?;
+                let a = a.values(isa, left, &tile, dtype, a_room).to_slice(&mut filled[..tile.len()]);
+                engine.backend.extremum(which, dtype, a, b.values(isa, right, &tile, dtype, b_room), out)?;
             }
             Ok(())
         };
-        a.visit(engine, &chunk, |a_bytes| b.visit(engine, &chunk, |b_bytes| compute(a_bytes, b_bytes)))?;
+        a.visit(engine, &chunk, |left| b.visit(engine, &chunk, |right| compute(left, right)))?;
         sink(chunk.start * dtype.size(), out.bytes())
     })
 }

@@ -15,6 +15,7 @@ use crate::files::Tensor;
 use crate::format::text;
 use crate::tensor::{DType, bracketed};
 use anyhow::Result;
+use bytemuck::Pod;
 use std::ops::Range;
 
 /// Codes are chosen so that they are refused, not silently left as they are.
@@ -22,24 +23,23 @@ fn unless_floating(tensor: &Tensor) -> Option<&'static str> {
     (!tensor.header.dtype.is_float() && tensor.params.is_none()).then_some("not floating")
 }
 
-/// Writes `convert` of each chunk of `data`, which gives as many elements of `dtype`.
-pub fn map_chunks(
+/// Writes `convert` of each tile of `data`, which gives as many elements of `dtype`. It gets the tile, its
+/// bytes, `N` rooms of a tile each, and where to write.
+pub fn map_tiles<T: Pod, const N: usize>(
     engine: &Engine,
     data: &Data,
-    dtype: DType,
-    sink: &Sink,
-    convert: impl Fn(Range<usize>, &[u8], &mut [u8]) -> Result<()> + Sync,
+    (dtype, sink): (DType, &Sink),
+    convert: impl Fn(&Range<usize>, &[u8], [&mut [T]; N], &mut [u8]) -> Result<()> + Sync,
 ) -> Result<()> {
-    engine.run(data.pass(Phase::Compute), |range| {
-        let mut out = Buffer::new(range.len() * dtype.size());
-        data.visit(engine, range.clone(), |x| convert(range.clone(), x, out.bytes()))?;
-        sink(range.start * dtype.size(), out.bytes())
+    let (len, size) = (engine.backend.tile(), dtype.size());
+    engine.run_writing(data.pass(Phase::Compute), size, |chunk| {
+        let (mut out, mut rooms) = (Buffer::new(chunk.len() * size), Buffer::of::<T>(N * len));
+        data.visit_elements(engine, chunk.clone(), |elements| {
+            let mut tiles = elements.tiles(chunk.clone(), len).zip(out.bytes().chunks_mut(len * size));
+            tiles.try_for_each(|((tile, x), out)| convert(&tile, x, rooms.split(), out))
+        })?;
+        sink(chunk.start * size, out.bytes())
     })
-}
-
-/// Where the elements of `tile` lie in the bytes of a chunk that starts at the element `origin`.
-pub fn bytes_of(tile: &Range<usize>, origin: usize, dtype: DType) -> Range<usize> {
-    (tile.start - origin) * dtype.size()..(tile.end - origin) * dtype.size()
 }
 
 /// Names an element in a message: `x.npy: the value nan at index [3, 4]`.

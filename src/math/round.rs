@@ -1,10 +1,10 @@
 //! `floor`, `ceil` and `round`.
 
-use super::{Noise, bytes_of, map_chunks, unless_floating};
-use crate::engine::{Buffer, Data, Engine, Sink};
+use super::{Noise, map_tiles, unless_floating};
+use crate::engine::{Data, Engine, Sink};
 use crate::files::{Tensor, Transform, Work};
 use crate::kernel::scalar::Rounding;
-use crate::kernel::{self, Working, pieces, with_real};
+use crate::kernel::{self, Working, with_real};
 use crate::tensor::DType;
 use anyhow::Result;
 use bytemuck::cast_slice_mut;
@@ -37,20 +37,14 @@ impl Transform for Round {
 impl Round {
     fn run<T: Working>(&self, engine: &Engine, data: &Data, sink: &Sink) -> Result<()> {
         let (isa, dtype, noise) = (engine.isa, data.header.dtype, Noise::new(self.mode, self.seed, &data.header));
-        map_chunks(engine, data, dtype, sink, |range, x, out| {
-            let mut rooms = Buffer::of::<T>(3 * engine.backend.tile());
-            let [wide, random, rounded] = rooms.split::<T, 3>();
-            for tile in pieces(range.clone(), wide.len()) {
-                let bytes = bytes_of(&tile, range.start, dtype);
-                let (x, noise) = (kernel::widened(isa, dtype, &x[bytes.clone()], wide), noise.of(isa, tile, random));
-                if dtype == T::DTYPE {
-                    engine.backend.round(self.mode, x, noise, cast_slice_mut(&mut out[bytes]))?;
-                } else {
-                    // A 16-bit float's neighbouring integers are 16-bit floats too, so narrowing is exact.
-                    engine.backend.round(self.mode, x, noise, &mut rounded[..x.len()])?;
-                    kernel::store(isa, &rounded[..x.len()], dtype, &mut out[bytes]);
-                }
+        map_tiles::<T, 3>(engine, data, (dtype, sink), |tile, x, [wide, random, rounded], out| {
+            let (x, noise) = (kernel::widened(isa, dtype, x, wide), noise.of(isa, tile.clone(), random));
+            if dtype == T::DTYPE {
+                return engine.backend.round(self.mode, x, noise, cast_slice_mut(out));
             }
+            // A 16-bit float's neighbouring integers are 16-bit floats too, so narrowing is exact.
+            engine.backend.round(self.mode, x, noise, &mut rounded[..x.len()])?;
+            kernel::store(isa, &rounded[..x.len()], dtype, out);
             Ok(())
         })
     }

@@ -1,10 +1,10 @@
 //! `dequantize`.
 
 use super::{Given, Precision, Table};
-use crate::engine::{Buffer, Engine, Sink};
+use crate::engine::{Engine, Sink};
 use crate::files::{Tensor, Transform, Work};
-use crate::kernel::{self, Working, pieces, with_real};
-use crate::math::{bytes_of, convert_checked, map_chunks};
+use crate::kernel::{self, Working, with_real};
+use crate::math::{convert_checked, map_tiles};
 use crate::tensor::{CodeType, DType, Grouping, Header, Spread};
 use anyhow::{Context, Result, ensure};
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -82,19 +82,13 @@ impl Decoder {
 
     fn run<T: Working>(&self, engine: &Engine, tensor: &Tensor, dtype: DType, sink: &Sink) -> Result<()> {
         let (table, data) = (self.table::<T>(engine)?, tensor.open(engine)?);
-        map_chunks(engine, &data, dtype, sink, |chunk, codes, out| {
-            let mut rooms = Buffer::of::<T>(3 * engine.backend.tile());
-            let [a, b, values] = rooms.split::<T, 3>();
-            pieces(chunk.clone(), values.len()).try_for_each(|tile| {
-                let (codes, out) =
-                    (&codes[bytes_of(&tile, chunk.start, self.codes)], &mut out[bytes_of(&tile, chunk.start, dtype)]);
-                if dtype == T::DTYPE {
-                    return self.decode(engine, &table, (&tile, codes), [a, b], cast_slice_mut(out));
-                }
-                let values = &mut values[..tile.len()];
-                self.decode(engine, &table, (&tile, codes), [a, b], values)?;
-                convert_checked(engine.isa, (&data, tile.start), T::DTYPE, cast_slice(values), dtype, out)
-            })
+        map_tiles::<T, 3>(engine, &data, (dtype, sink), |tile, codes, [a, b, values], out| {
+            if dtype == T::DTYPE {
+                return self.decode(engine, &table, (tile, codes), [a, b], cast_slice_mut(out));
+            }
+            let values = &mut values[..tile.len()];
+            self.decode(engine, &table, (tile, codes), [a, b], values)?;
+            convert_checked(engine.isa, (&data, tile.start), T::DTYPE, cast_slice(values), dtype, out)
         })
     }
 }

@@ -4,13 +4,15 @@ use super::Calibration;
 use super::calibrate::{Gathered, rank_from_top};
 use super::ranges::Deriver;
 use crate::engine::{Buffer, Engine, Pass, Phase};
-use crate::kernel::scalar::{FRACTIONS, Group, Search, Side};
-use crate::kernel::{self, BINS, Operand, TILE, Working, pieces};
-use crate::math::bytes_of;
+use crate::kernel::scalar::{Candidates, FRACTIONS, Search, Side};
+use crate::kernel::{self, BINS, Operand, TILE, Working};
 use anyhow::Result;
 
 /// How many candidates that the histogram favours are then measured on the values themselves.
 const FINALISTS: usize = 2;
+
+/// 2^32 divided by the golden ratio, whose multiples are spread as evenly as can be.
+const GOLDEN: i32 = 0x9e37_79b9_u32 as i32;
 
 /// One long group.
 struct Values<'a> {
@@ -35,9 +37,10 @@ impl Values<'_> {
             let (positions, dtype) = (sample.spread.positions_of(self.group), sample.data.header.dtype);
             let work = |chunk: std::ops::Range<usize>| {
                 let (mut state, mut room, mut count) = (fresh(), Buffer::of::<T>(TILE), 0);
-                sample.data.visit(self.engine, positions.start + chunk.start..positions.start + chunk.end, |bytes| {
-                    for tile in pieces(0..chunk.len(), TILE) {
-                        let (bytes, room) = (&bytes[bytes_of(&tile, 0, dtype)], &mut room.values()[..tile.len()]);
+                let chunk = positions.start + chunk.start..positions.start + chunk.end;
+                sample.data.visit_elements(self.engine, chunk.clone(), |elements| {
+                    for (tile, bytes) in elements.tiles(chunk, TILE) {
+                        let room = &mut room.values()[..tile.len()];
                         if self.unclean {
                             kernel::load(isa, dtype, bytes, room);
                             count += kernel::keep_finite(isa, room);
@@ -59,12 +62,16 @@ impl Values<'_> {
     }
 
     /// The totals of the bins that `count` fills, and how many values are finite.
-    fn histogram<T: Working>(&self, count: impl Fn(&[T], &mut [u32]) + Sync) -> Result<(Vec<usize>, usize)> {
-        let mut totals = vec![0; BINS];
+    fn histogram<T: Working>(
+        &self,
+        bins: usize,
+        count: impl Fn(&[T], &mut [u32]) + Sync,
+    ) -> Result<(Vec<usize>, usize)> {
+        let mut totals = vec![0; bins];
         let merge = |mut bins: Buffer| {
             totals.iter_mut().zip(bins.values::<u32>()).for_each(|(total, bin)| *total += *bin as usize)
         };
-        let finite = self.fold(|| Buffer::zeroed::<u32>(BINS), |bins, x| count(x, bins.values()), merge)?;
+        let finite = self.fold(|| Buffer::zeroed::<u32>(bins), |bins, x| count(x, bins.values()), merge)?;
         Ok((totals, finite))
     }
 
@@ -72,8 +79,8 @@ impl Values<'_> {
     fn percentile<T: Working>(&self, side: Side, percent: f64) -> Result<T> {
         let (mut prefix, mut rank) = (0, None);
         for shift in (0..8 * size_of::<T>() as u32).step_by(16).rev() {
-            let (totals, finite) =
-                self.histogram(|x: &[T], bins| kernel::count_digits(self.engine.isa, x, side, prefix, shift, bins))?;
+            let (totals, finite) = self
+                .histogram(BINS, |x: &[T], bins| kernel::count_digits(self.engine.isa, x, side, prefix, shift, bins))?;
             let rank = rank.get_or_insert(rank_from_top(finite, percent));
             let holds_it = |&digit: &usize| {
                 let here = totals[digit] >= *rank;
@@ -88,29 +95,44 @@ impl Values<'_> {
     }
 
     fn best_fraction<T: Working>(&self, search: &Search<T>, [above, below]: [T; 2]) -> Result<T> {
-        let (isa, middle) = (self.engine.isa, (BINS / 2) as f64);
+        let (isa, codes) = (self.engine.isa, f64::from(search.rule.hi) - f64::from(search.rule.lo));
+        // Few bins stay in the first cache, and 64 to a code are enough to tell candidates apart.
+        let bins = ((64.0 * codes).min(BINS as f64) as usize).next_power_of_two().max(BINS / 8);
+        let middle = (bins / 2) as f64;
         let width = above.higher(below).wide() / (middle - 1.0);
         if width == 0.0 {
             return Ok(T::ONE);
         }
-        let (totals, _) =
-            self.histogram(|x: &[T], bins| kernel::count_bins(isa, x, T::of(width), T::of(middle), bins))?;
+        let (totals, count) =
+            self.histogram(bins, |x: &[T], bins| kernel::count_bins(isa, x, T::of(width), T::of(middle), bins))?;
         // Each bin stands at an uneven place within itself, or the bins would beat against the codes.
-        let place =
-            |bin: f64| T::of((bin + (bin * 0.618_033_988_749_895 + 0.5).rem_euclid(1.0) - 0.5) * width).at_most(T::MAX);
+        let place = |bin: f64| {
+            T::of((bin + f64::from((bin as i32).wrapping_mul(GOLDEN)) / 2_f64.powi(32)) * width)
+                .at_most(T::MAX)
+                .at_least(-T::MAX)
+        };
         let used = totals.iter().enumerate().filter(|(_, total)| **total > 0);
         let (places, weights): (Vec<T>, Vec<T>) =
             used.map(|(bin, &total)| (place(bin as f64 - middle), T::of(total as f64))).unzip();
-        let candidates: Vec<Group<T>> =
-            (0..FRACTIONS).map(|candidate| search.candidate(above, below, candidate)).collect();
+        let Candidates { scale, factor, zero } = search.candidates::<FRACTIONS>(above, below, 0);
         let loss = |x: &[T], weights: Operand<T>, candidate: usize| {
-            let size = candidates[candidate].scale.wide() / candidates[0].scale.wide();
-            kernel::total_loss(isa, search, x, weights, candidates[candidate]) * size * size
+            let size = scale[candidate].wide() / scale[0].wide();
+            kernel::total_loss(isa, search, x, weights, [factor[candidate], zero[candidate]]) * size * size
         };
         let mut ranked: Vec<(f64, usize)> =
             (1..FRACTIONS).map(|index| (loss(&places, Operand::Each(&weights), index), index)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        // The whole range is always measured too, so the result is never worse than it.
+        // A value is within one bin of its place. Rounding to nearest, its error is then within that of the place's.
+        let doubt = width / scale[0].wide() * (count as f64).sqrt();
+        let (best, whole) = (ranked[0].0.sqrt(), loss(&places, Operand::Each(&weights), 0).sqrt());
+        if search.rule.mode.is_nearest()
+            && T::of(width) >= T::LEAST_NORMAL
+            && best + 2.5 * doubt < whole
+            && doubt < best / 8.0
+        {
+            return Ok(Search::fraction(ranked[0].1));
+        }
+        // Otherwise the values decide. The whole range is measured too, so the result is never worse than it.
         let finalists: [usize; FINALISTS + 1] =
             std::array::from_fn(|place| if place == 0 { 0 } else { ranked[place - 1].1 });
         let mut losses = [0.0; FINALISTS + 1];

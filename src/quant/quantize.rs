@@ -5,8 +5,8 @@ use super::table::{Rows, write_parameter};
 use super::{Calibration, Origin, Quantizer, Table};
 use crate::engine::{Buffer, Engine, Phase, Sink};
 use crate::files::{Codes, Tensor, Transform, Work};
-use crate::kernel::{self, TILE, Working, pieces, with_real};
-use crate::math::{Noise, bytes_of, map_chunks};
+use crate::kernel::{self, BATCH, Working, pieces, with_real};
+use crate::math::{Noise, map_tiles};
 use crate::tensor::{DType, Groups, Spread};
 use anyhow::{Context, Result};
 use std::ops::Range;
@@ -71,13 +71,8 @@ impl Quantizer {
             }
         };
         let (coder, dtype) = (Coder::new(self, engine, &sample), header.dtype);
-        map_chunks(engine, &sample.data, storage, codes, |chunk, bytes, out| {
-            let mut rooms = Buffer::of::<T>(4 * engine.backend.tile());
-            let [wide, a, b, c] = rooms.split::<T, 4>();
-            pieces(chunk.clone(), wide.len()).try_for_each(|tile| {
-                let x = kernel::widened(engine.isa, dtype, &bytes[bytes_of(&tile, chunk.start, dtype)], wide);
-                coder.encode(&tile, x, table.rows(), [a, b, c], &mut out[bytes_of(&tile, chunk.start, storage)])
-            })
+        map_tiles::<T, 4>(engine, &sample.data, (storage, codes), |tile, x, [wide, a, b, c], out| {
+            coder.encode(tile, kernel::widened(engine.isa, dtype, x, wide), table.rows(), [a, b, c], out)
         })
     }
 }
@@ -117,26 +112,29 @@ impl<'a> Coder<'a> {
     fn derive_and_encode<T: Working>(&self, deriver: &Deriver<T>, codes: &Sink, params: [&Sink; 2]) -> Result<()> {
         let (engine, isa, Sample { data, spread }) = (self.engine, self.engine.isa, self.sample);
         let (dtype, storage, tile) = (data.header.dtype, self.quantizer.scheme.code.storage(), engine.backend.tile());
-        engine.run(data.pass(Phase::Compute), |chunk| {
+        let batch_len = tile.max(BATCH);
+        engine.run_writing(data.pass(Phase::Compute), storage.size(), |chunk| {
             let chunk = spread.cut(chunk.start)..spread.cut(chunk.end);
             if chunk.is_empty() {
                 return Ok(());
             }
             let groups = spread.groups_in(&chunk);
             let (mut out, mut lists) = (Buffer::new(chunk.len() * storage.size()), Buffer::of::<T>(3 * groups.len()));
-            let (mut wide, mut rooms) = (Buffer::of::<T>(tile.max(spread.unit())), Buffer::of::<T>(3 * tile.max(TILE)));
+            let (mut wide, mut rooms) = (Buffer::of::<T>(batch_len.max(spread.unit())), Buffer::of::<T>(3 * batch_len));
             let [above, below, scales] = lists.split::<T, 3>();
             let mut all = deriver.peaks(groups.clone(), [above, below]);
-            data.visit(engine, chunk.clone(), |bytes| {
-                for batch in spread.batches(chunk.clone(), tile) {
-                    let x = kernel::widened(isa, dtype, &bytes[bytes_of(&batch, chunk.start, dtype)], wide.values());
+            data.visit_elements(engine, chunk.clone(), |elements| {
+                for batch in spread.batches(chunk.clone(), batch_len) {
+                    let x = kernel::widened(isa, dtype, elements.get(&batch), wide.values());
                     let own = spread.groups_in(&batch);
                     let (mut peaks, scales) =
                         (all.part(own.clone()), &mut scales[own.start - groups.start..][..own.len()]);
                     deriver.observe(isa, self.sample, batch.start, x, &mut peaks, rooms.values())?;
                     deriver.settle(isa, &data.label, &mut peaks, scales)?;
-                    for (tile, x) in pieces(batch, tile).zip(x.chunks(tile)) {
-                        let out = &mut out.bytes()[bytes_of(&tile, chunk.start, storage)];
+                    for (tile, x) in pieces(batch.clone(), tile).zip(x.chunks(tile)) {
+                        elements.fetch_ahead(&tile, batch.len());
+                        let out = &mut out.bytes()[(tile.start - chunk.start) * storage.size()..]
+                            [..tile.len() * storage.size()];
                         self.encode(&tile, x, peaks.rows(&deriver.recipe), rooms.split(), out)?;
                     }
                 }

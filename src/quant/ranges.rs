@@ -4,8 +4,8 @@ use super::table::{Rows, write_parameter};
 use super::{Derivation, Quantizer, Table};
 use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock};
 use crate::kernel::scalar::{Recipe, Side, Stored};
-use crate::kernel::{self, Isa, TILE, Working, pieces};
-use crate::math::{bytes_of, culprit};
+use crate::kernel::{self, BATCH, Isa, TILE, Working, pieces};
+use crate::math::culprit;
 use crate::tensor::Spread;
 use anyhow::{Error, Result, anyhow, ensure};
 use std::ops::Range;
@@ -82,7 +82,7 @@ impl<'a, T: Working> Deriver<'a, T> {
         Peaks { above, below, first: groups.start }
     }
 
-    /// Raises `peaks` to cover `x`, the elements of `sample` from the position `first` on. `room` has three tiles.
+    /// Raises `peaks` to cover `x`, the elements of `sample` from the position `first` on. `room` has three batches.
     pub fn observe(
         &self,
         isa: Isa,
@@ -92,8 +92,8 @@ impl<'a, T: Working> Deriver<'a, T> {
         peaks: &mut Peaks<T>,
         room: &mut [T],
     ) -> Result<()> {
-        let ((finite, room), origin) = (room.split_at_mut(TILE), peaks.first);
-        for (tile, mut x) in pieces(first..first + x.len(), TILE).zip(x.chunks(TILE)) {
+        let ((finite, room), origin) = (room.split_at_mut(BATCH), peaks.first);
+        for (tile, mut x) in pieces(first..first + x.len(), BATCH).zip(x.chunks(BATCH)) {
             if self.quantizer.rule.admit_nan {
                 finite[..x.len()].copy_from_slice(x);
                 kernel::keep_finite(isa, &mut finite[..x.len()]);
@@ -121,14 +121,14 @@ impl<'a, T: Working> Deriver<'a, T> {
     fn scan(&self, engine: &Engine, sample: &Sample, all: &Mutex<Peaks<T>>) -> Result<()> {
         let (isa, dtype) = (engine.isa, sample.data.header.dtype);
         engine.run(sample.data.pass(Phase::Scan), |chunk| {
-            let mut rooms = Buffer::of::<T>(4 * TILE);
-            let (wide, room) = rooms.values::<T>().split_at_mut(TILE);
-            sample.data.visit(engine, chunk.clone(), |bytes| {
+            let mut rooms = Buffer::of::<T>(4 * BATCH);
+            let (wide, room) = rooms.values::<T>().split_at_mut(BATCH);
+            sample.data.visit_elements(engine, chunk.clone(), |elements| {
                 sample.spread.spans(chunk.clone()).try_for_each(|span| {
                     let mut local = Buffer::of::<T>(2 * span.count);
                     let mut local = self.peaks(span.values(0), local.split());
-                    for tile in pieces(span.elements(0), TILE) {
-                        let x = kernel::widened(isa, dtype, &bytes[bytes_of(&tile, chunk.start, dtype)], wide);
+                    for (tile, bytes) in elements.tiles(span.elements(0), 2 * TILE) {
+                        let x = kernel::widened(isa, dtype, bytes, wide);
                         self.observe(isa, sample, tile.start, x, &mut local, room)?;
                     }
                     for ((_, all), (_, local)) in lock(all).sides().zip(local.sides()) {

@@ -2,16 +2,15 @@
 
 use super::Histogram;
 use super::values::Values;
-use crate::engine::{Buffer, Engine, Pass, Phase};
+use crate::engine::{Buffer, Elements, Engine, Pass, Phase};
 use crate::kernel::{self, Differences, Isa, Operand, TILE, Tolerance, pieces};
-use crate::math::bytes_of;
 use crate::tensor::DType;
 use anyhow::Result;
 use std::ops::Range;
 
 const LISTED: usize = 8;
-/// Three float64 stages must fit the cache together.
-const STAGE: usize = TILE / 4;
+/// Three float64 stages must fit the first cache together.
+const STAGE: usize = TILE / 2;
 
 pub struct Mismatch {
     pub index: Vec<usize>,
@@ -125,12 +124,12 @@ impl Pair<'_> {
     fn each_tile(&self, range: Range<usize>, mut work: impl FnMut(Range<usize>, [&mut [f64]; 3])) -> Result<()> {
         let (engine, [a, b]) = (self.engine, &self.sides);
         let (mut stages, mut room) = (Buffer::of::<f64>(4 * STAGE), Values::room());
-        let mut tiles = |bytes: [&[u8]; 2]| {
+        let mut tiles = |elements: [Elements; 2]| {
             for tile in pieces(range.clone(), STAGE) {
                 let [a, b, error, low] = stages.split::<f64, 4>().map(|stage| &mut stage[..tile.len()]);
                 let mut lows = Vec::new();
                 for (side, (values, out)) in self.sides.iter().zip([&mut *a, &mut *b]).enumerate() {
-                    let bytes = &bytes[side][bytes_of(&tile, range.start, values.data.header.dtype)];
+                    let bytes = elements[side].tile(&tile);
                     if DType::F64.holds(values.dtype()) {
                         values.load(engine, &tile, bytes, &mut room, out)?;
                     } else {
@@ -144,7 +143,8 @@ impl Pair<'_> {
             }
             Ok(())
         };
-        a.data.visit(engine, range.clone(), |a| b.data.visit(engine, range.clone(), |b| tiles([a, b])))
+        a.data
+            .visit_elements(engine, range.clone(), |a| b.data.visit_elements(engine, range.clone(), |b| tiles([a, b])))
     }
 
     /// The sums are of the values times `gain`.

@@ -1,11 +1,11 @@
 //! `explain`: which arithmetic turned these values into these codes?
 
 use super::Candidate;
-use crate::engine::{Buffer, Data, Engine, Pass, Phase};
+use crate::engine::{Buffer, Data, Elements, Engine, Pass, Phase};
 use crate::files::Tensor;
 use crate::format::text;
 use crate::kernel::{self, TILE, Working, pieces, with_real, with_word};
-use crate::math::{bytes_of, convert_checked, culprit};
+use crate::math::{convert_checked, culprit};
 use crate::quant::{Given, Precision, Table};
 use crate::tensor::{DType, Scheme, Spread, bracketed};
 use anyhow::{Result, bail, ensure};
@@ -77,12 +77,13 @@ impl<T: Working> Trial<'_, T> {
         let of_chunk = |chunk: Range<usize>| {
             let mut verdicts = fresh.clone();
             self.x.visit_as(self.engine, chunk.clone(), |x| {
-                self.codes
-                    .visit(self.engine, chunk.clone(), |codes| self.try_all(chunk.clone(), x, codes, &mut verdicts))
+                self.codes.visit_elements(self.engine, chunk.clone(), |codes| {
+                    self.try_all(chunk.clone(), x, codes, &mut verdicts)
+                })
             })?;
             Ok(verdicts)
         };
-        self.engine.fold(Pass { chunk: 16 * TILE, ..self.x.pass(Phase::Compute) }, of_chunk, |verdicts| {
+        self.engine.fold(Pass { chunk: 64 * TILE, ..self.x.pass(Phase::Compute) }, of_chunk, |verdicts| {
             for (all, verdict) in all.iter_mut().zip(verdicts) {
                 all.mismatches += verdict.mismatches;
                 all.example = all.example.take().or(verdict.example);
@@ -91,7 +92,7 @@ impl<T: Working> Trial<'_, T> {
         Ok(all)
     }
 
-    fn try_all(&self, chunk: Range<usize>, x: &[T], codes: &[u8], verdicts: &mut [Verdict]) -> Result<()> {
+    fn try_all(&self, chunk: Range<usize>, x: &[T], codes: Elements, verdicts: &mut [Verdict]) -> Result<()> {
         let (isa, stored, storage) = (self.engine.isa, self.codes.header.dtype, self.scheme.code.storage());
         let (mut rooms, mut outs) = (Buffer::of::<T>(4 * TILE), Buffer::of::<u32>(2 * TILE));
         for (tile, x) in pieces(chunk.clone(), TILE).zip(x.chunks(TILE)) {
@@ -102,14 +103,7 @@ impl<T: Working> Trial<'_, T> {
                 );
             }
             let [actual, ours] = outs.split::<u8, 2>().map(|out| &mut out[..x.len() * storage.size()]);
-            convert_checked(
-                isa,
-                (&self.codes, tile.start),
-                stored,
-                &codes[bytes_of(&tile, chunk.start, stored)],
-                storage,
-                actual,
-            )?;
+            convert_checked(isa, (&self.codes, tile.start), stored, codes.get(&tile), storage, actual)?;
             let [a, b, c, d] = rooms.split::<T, 4>();
             let params = [(0, [a, b]), (1, [c, d])]
                 .map(|(index, rooms)| self.tables[index].rows().operands(isa, &self.spread, &tile, rooms));
@@ -121,7 +115,7 @@ impl<T: Working> Trial<'_, T> {
                 verdict.mismatches += unequal.max(usize::from(!coded));
                 if unequal > 0 && verdict.example.is_none() {
                     let at = ours.iter().zip(&*actual).take_while(|(a, b)| a == b).count() / storage.size();
-                    let code = |codes: &[u8]| text::to_string(storage, &codes[bytes_of(&(at..at + 1), 0, storage)]);
+                    let code = |codes: &[u8]| text::to_string(storage, &codes[at * storage.size()..][..storage.size()]);
                     let value = text::to_string(T::DTYPE, bytemuck::bytes_of(&x[at]));
                     verdict.example =
                         Some((self.x.header.index_of(tile.start + at), [value, code(ours), code(actual)]));

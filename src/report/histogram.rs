@@ -1,7 +1,7 @@
 //! A histogram small enough for a terminal.
 
 use crate::engine::{Buffer, Engine, Pass};
-use crate::kernel::{self, BINS};
+use crate::kernel;
 use anyhow::Result;
 use std::ops::Range;
 
@@ -46,7 +46,7 @@ impl Histogram {
         // A spare row comes first, for NaN and minus infinity to land in.
         let (width, offset) = (self.step / PARTS as f64, (1.5 - self.first / self.step) * PARTS as f64 - 0.5);
         let count = |chunk| {
-            let mut bins = Buffer::zeroed::<u32>(BINS);
+            let mut bins = Buffer::zeroed::<u32>(4096);
             produce(chunk, &mut |x| kernel::count_bins(engine.isa, x, width, offset, bins.values())).map(|()| bins)
         };
         let last = self.counts.len() - 1;

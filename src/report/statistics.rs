@@ -25,9 +25,9 @@ fn merge(a: Moments, b: Moments) -> Moments {
 
 fn each_tile(engine: &Engine, data: &Data, chunk: Range<usize>, mut work: impl FnMut(&mut [f64])) -> Result<()> {
     let (dtype, mut room) = (data.header.dtype, Buffer::of::<f64>(TILE));
-    data.visit(engine, chunk, |bytes| {
-        for bytes in bytes.chunks(TILE / 2 * dtype.size()) {
-            let x = &mut room.values()[..bytes.len() / dtype.size()];
+    data.visit_elements(engine, chunk.clone(), |elements| {
+        for (tile, bytes) in elements.tiles(chunk, TILE) {
+            let x = &mut room.values()[..tile.len()];
             kernel::load(engine.isa, dtype, bytes, x);
             work(x);
         }

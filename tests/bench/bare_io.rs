@@ -1,5 +1,5 @@
-//! The least that a file-to-file job can cost: `bare-io PASSES OUT_BYTES OUT IN...` reads a word from each
-//! cache line of each input `PASSES` times, and writes `OUT_BYTES` along with the last pass. It computes nothing.
+//! The least that a file-to-file job can cost: `bare-io PASSES OUT_BYTES OUT IN...` reads each
+//! input `PASSES` times, and writes `OUT_BYTES` along with the last pass. It computes nothing.
 
 use quantool::engine::os::{Map, preallocate, write_at};
 use std::fs::File;
@@ -23,7 +23,7 @@ fn main() -> anyhow::Result<()> {
         let bytes = vec![1; share(size, 0).len()];
         while let Ok(job) = next.fetch_update(Relaxed, Relaxed, |job| (job < passes * chunks).then_some(job + 1)) {
             for input in &inputs {
-                black_box(input[share(input.len(), job % chunks)].iter().step_by(64).fold(0, |sum, byte| sum ^ byte));
+                black_box(input[share(input.len(), job % chunks)].iter().fold(0, |sum, byte| sum ^ byte));
             }
             if job / chunks + 1 == passes {
                 let range = share(size, job % chunks);

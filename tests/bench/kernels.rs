@@ -3,11 +3,13 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use quantool::kernel::scalar::{Extremum, Rounding, Rule, Search, Side};
-use quantool::kernel::{self, Isa, Operand, TILE};
+use quantool::kernel::{self, BATCH, Isa, Operand};
 use quantool::quant::{Origin, Request};
 use quantool::tensor::{DType, Span};
 use std::hint::black_box;
 use std::time::Instant;
+
+const TILE: usize = 2048;
 
 /// Roughly normal.
 fn values(count: usize) -> Vec<f32> {
@@ -50,7 +52,7 @@ fn cpu() {
     println!("| kernel | {} |\n|---|{}", names.join(" | "), "--:|".repeat(names.len()));
     let x = &*tile(&values(TILE));
     let (out, bytes, halves) = (tile(&[0_f32; TILE]), tile(&[0_u8; 2 * TILE]), tile(&[0x3c00_u16; TILE]));
-    let (given, room) = ([Operand::One(0.04), Operand::One(0.0)], tile(&[0_f32; 2 * TILE]));
+    let (given, room) = ([Operand::One(0.04), Operand::One(0.0)], tile(&[0_f32; 2 * BATCH]));
     for (name, rule) in [
         ("quantize", rule(Rounding::Even, false, 127)),
         ("quantize, reciprocal", rule(Rounding::Even, true, 127)),

@@ -92,9 +92,9 @@ fn pairs<T: Copy, const N: usize>(thread: Thread, choose: impl Fn(T, T) -> T) {
 
 #[inline(always)]
 fn rounded<T: Real, const N: usize>(thread: Thread, mode: Rounding, mut x: [T; N], noise_input: usize) -> [T; N] {
-    scalar::with_constant_mode!(mode => {
-        let noise = if mode == Rounding::Stochastic { thread.read::<T, N>(noise_input) } else { x };
-        (0..N).for_each(|i| x[i] = Rounder { mode, native: true }.round(x[i], noise[i]));
+    scalar::with_constant_mode!(mode, MODE => {
+        let noise = if MODE == Rounding::Stochastic { thread.read::<T, N>(noise_input) } else { x };
+        (0..N).for_each(|i| x[i] = Rounder { mode: MODE, native: true }.round(x[i], noise[i]));
     });
     x
 }

@@ -23,7 +23,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Whether [`Rule::small_code`] applies.
+    /// Whether [`Rule::shifted_code`] applies to float32.
     #[inline(always)]
     pub fn is_small(&self) -> bool {
         !self.wrap && self.hi <= 0xffff
@@ -61,13 +61,17 @@ impl Rule {
         (low_bits.wrapping_sub(self.lo) & self.hi.wrapping_sub(self.lo)).wrapping_add(self.lo)
     }
 
-    /// Adds and clamps with [`Real::SHIFT`] added throughout, which makes the conversion free. The sum is
-    /// exact for a code in range, and any other stays out of range.
+    /// The code plus [`Real::SHIFT`], which makes the conversion free. The sum is exact for a code in range, and
+    /// any other stays out of range. A NaN stays one.
     #[inline(always)]
-    pub fn small_code<T: Real>(&self, rounded: T, zero: T) -> i32 {
+    pub fn shifted_code<T: Real>(&self, rounded: T, zero: T) -> T {
         let shifted = |end: i32| T::of(f64::from(end)) + T::SHIFT;
-        let code = (rounded + (zero + T::SHIFT)).at_least(shifted(self.lo)).at_most(shifted(self.hi));
-        (code.bits() as i32).wrapping_sub(T::SHIFT.bits() as i32)
+        shifted(self.hi).at_most(shifted(self.lo).at_least(rounded + (zero + T::SHIFT)))
+    }
+
+    #[inline(always)]
+    fn small_code<T: Real>(&self, rounded: T, zero: T) -> i32 {
+        (self.shifted_code(rounded, zero).bits() as i32).wrapping_sub(T::SHIFT.bits() as i32)
     }
 }
 

@@ -44,41 +44,60 @@ pub struct Recipe<T> {
     pub factor: Factor,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Group<T> {
-    pub scale: T,
-    pub zero: T,
-    pub factor: T,
+#[inline(always)]
+fn map<T: Copy>(values: &mut [T], function: impl Fn(T) -> T) {
+    values.iter_mut().for_each(|value| *value = function(*value));
+}
+
+#[inline(always)]
+fn map_with<T: Copy>(values: &mut [T], others: &[T], function: impl Fn(T, T) -> T) {
+    values.iter_mut().zip(others).for_each(|(value, &other)| *value = function(*value, other));
 }
 
 impl<T: Real> Recipe<T> {
-    /// The group's values lie in `-below..=above`. If symmetric, `above` is its peak and `below` is 0.
+    /// Derives groups whose values lie in `-below..=above`. In place, `above` becomes their factors and `below`
+    /// their zero points. If symmetric, `above` is for both sides and `below` is not used.
+    ///
+    /// Each choice is a loop of its own, because one loop with all those branches does not become vector code.
     #[inline(always)]
-    pub fn derive(&self, above: T, below: T) -> Group<T> {
-        let range = (above + below).at_least(self.least_peak);
-        let fits = self.symmetric || range.is_finite();
-        let exact = if fits { range / self.steps } else { above / self.steps + below / self.steps };
-        let exact = if range == T::ZERO { self.empty_scale } else { exact.at_least(self.least_scale) };
-        let exact = if self.pow2 { exact.power_of_two_above() } else { exact };
-        let mut scale = match self.stored {
-            Stored::Working => exact,
-            Stored::F16 => T::of(f16_to_f32(f32_to_f16(exact.wide() as f32)).into()),
-            Stored::BF16 => T::of(bf16_to_f32(f32_to_bf16(exact.wide() as f32)).into()),
-        };
-        let over_peak = self.factor == Factor::StepsOverPeak;
-        let divisor = if self.factor == Factor::Reciprocal { scale } else { exact };
-        let inverse = (if over_peak { self.steps } else { T::ONE }) / (if over_peak { range } else { divisor });
-        if over_peak && !inverse.is_finite() {
-            scale = T::ONE;
+    pub fn derive(&self, above: &mut [T], below: &mut [T], scales: &mut [T]) {
+        let Self { steps, least_peak, least_scale, empty_scale, .. } = *self;
+        let bounded = |range: T, scale: T| if range == T::ZERO { empty_scale } else { scale.at_least(least_scale) };
+        if self.symmetric {
+            map(above, |peak| peak.at_least(least_peak));
+            map_with(scales, above, |_, peak| bounded(peak, peak / steps));
+        } else {
+            for ((scale, &above), &below) in scales.iter_mut().zip(&*above).zip(&*below) {
+                let (range, apart) = (above + below, above / steps + below / steps);
+                *scale = bounded(range, if range.is_finite() { range / steps } else { apart });
+            }
         }
-        let factor = if self.factor == Factor::Scale { scale } else { inverse.only_if(inverse.is_finite()) };
-        Group { scale, zero: if self.symmetric { self.middle } else { self.zero_point(below / scale) }, factor }
-    }
-
-    #[inline(always)]
-    fn zero_point(&self, steps_below: T) -> T {
-        let even = |small: T| small + T::SHIFT - T::SHIFT;
-        let steps_below = if self.round_before_offset { even(steps_below) } else { steps_below };
-        even(self.lo + steps_below).at_most(self.hi)
+        if self.pow2 {
+            map(scales, T::power_of_two_above);
+        }
+        let or_zero = |factor: T| factor.only_if(factor.is_finite());
+        if self.factor == Factor::ExactReciprocal {
+            map_with(above, scales, |_, scale| or_zero(T::ONE / scale));
+        }
+        match self.stored {
+            Stored::Working => {}
+            Stored::F16 => map(scales, |scale| T::of(f16_to_f32(f32_to_f16(scale.wide() as f32)).into())),
+            Stored::BF16 => map(scales, |scale| T::of(bf16_to_f32(f32_to_bf16(scale.wide() as f32)).into())),
+        }
+        match self.factor {
+            Factor::Scale => map_with(above, scales, |_, scale| scale),
+            Factor::Reciprocal => map_with(above, scales, |_, scale| T::ONE / scale),
+            Factor::ExactReciprocal => {}
+            Factor::StepsOverPeak => {
+                map(above, |peak| or_zero(steps / peak));
+                map_with(scales, above, |scale, factor| if factor == T::ZERO { T::ONE } else { scale });
+            }
+        }
+        if !self.symmetric {
+            let (even, Self { lo, hi, round_before_offset, .. }) = (|small: T| small + T::SHIFT - T::SHIFT, *self);
+            map_with(below, scales, |below, scale| {
+                even(lo + if round_before_offset { even(below / scale) } else { below / scale }).at_most(hi)
+            });
+        }
     }
 }

@@ -12,10 +12,10 @@ mod rounding;
 mod search;
 
 pub use code::{Rule, value};
-pub use derive::{Factor, Group, Recipe, Stored};
+pub use derive::{Factor, Recipe, Stored};
 pub use extremum::{Extremum, FloatBits};
 pub use half::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16, to_f32_sticky};
 pub use real::{Real, Side};
 pub(crate) use rounding::with_constant_mode;
 pub use rounding::{Rounder, Rounding, noise, noise_key};
-pub use search::{FRACTIONS, Search};
+pub use search::{Candidates, FRACTIONS, Search};

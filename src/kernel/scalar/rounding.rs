@@ -36,22 +36,26 @@ impl Rounding {
         Self::ALL[self as usize].1
     }
 
+    pub fn is_nearest(self) -> bool {
+        !matches!(self, Self::Zero | Self::Floor | Self::Ceil | Self::Stochastic)
+    }
+
     pub fn meaning(self) -> &'static str {
         Self::ALL[self as usize].2
     }
 }
 
-/// Compiles `$body` once per mode, with `$mode` a constant in each, so that its loop has no branch.
+/// Compiles `$body` once per mode, with `$constant` that mode, so that its loop has no branch.
 macro_rules! with_constant_mode {
-    ($mode:ident => $body:expr) => {
+    ($mode:expr, $constant:ident => $body:expr) => {
         $crate::kernel::scalar::with_constant_mode!(
-            @each $mode, $body, Even Away Zero Floor Ceil HalfUp HalfDown HalfZero Odd Stochastic
+            @each $mode, $constant, $body, Even Away Zero Floor Ceil HalfUp HalfDown HalfZero Odd Stochastic
         )
     };
-    (@each $mode:ident, $body:expr, $($name:ident)*) => {
+    (@each $mode:expr, $constant:ident, $body:expr, $($name:ident)*) => {
         match $mode {
             $(Rounding::$name => {
-                let $mode = Rounding::$name;
+                const $constant: Rounding = Rounding::$name;
                 $body
             })*
         }

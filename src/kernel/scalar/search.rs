@@ -3,7 +3,7 @@
 //! The lanes hold candidates, not elements. So each error is summed in the order of the elements on every
 //! ISA and on the GPU, and a group of four values fills the vectors as well as a group of thousands.
 
-use super::{Group, Real, Recipe, Rounder, Rounding, Rule};
+use super::{Real, Recipe, Rounder, Rounding, Rule};
 
 /// The candidates are 100/100, 99/100, ... 1/100 of the range.
 pub const FRACTIONS: usize = 100;
@@ -18,6 +18,12 @@ pub struct Search<T> {
     pub rule: Rule,
 }
 
+pub struct Candidates<T, const N: usize> {
+    pub scale: [T; N],
+    pub factor: [T; N],
+    pub zero: [T; N],
+}
+
 impl<T: Real> Search<T> {
     /// A shrunken range must lose less than this share of what the whole one does: a smaller gain may be
     /// only the rounding of the sums.
@@ -28,15 +34,26 @@ impl<T: Real> Search<T> {
         T::of(f64::from((FRACTIONS as i32 - candidate as i32).max(1))) / T::of(FRACTIONS as f64)
     }
 
+    /// The `N` candidates from `first` on, for a group whose range is `-below..=above`.
     #[inline(always)]
-    pub fn candidate(&self, above: T, below: T, candidate: usize) -> Group<T> {
-        self.recipe.derive(above * Self::fraction(candidate), below * Self::fraction(candidate))
+    pub fn candidates<const N: usize>(&self, above: T, below: T, first: usize) -> Candidates<T, N> {
+        let mut all = Candidates { scale: [T::ZERO; N], factor: [T::ZERO; N], zero: [T::ZERO; N] };
+        for lane in 0..N {
+            let fraction = Self::fraction(first + lane);
+            (all.factor[lane], all.zero[lane]) = (above * fraction, below * fraction);
+        }
+        self.recipe.derive(&mut all.factor, &mut all.zero, &mut all.scale);
+        if self.recipe.symmetric {
+            all.zero = [self.recipe.middle; N];
+        }
+        all
     }
 
     /// The squared error of one value, in units of the scale. For stochastic rounding, its expectation.
     #[inline(always)]
     pub fn loss(&self, x: T, factor: T, zero: T, rounder: Rounder) -> T {
-        let early = zero.only_if(self.rule.zero_point_first);
+        // Adding minus zero changes nothing, so the compiler can drop it.
+        let early = if self.rule.zero_point_first { zero } else { -T::ZERO };
         let exact = self.rule.quotient(x, factor) + early;
         let clamped = exact.at_least(self.recipe.lo - (zero - early)).at_most(self.recipe.hi - (zero - early));
         if rounder.mode == Rounding::Stochastic {
@@ -50,24 +67,21 @@ impl<T: Real> Search<T> {
     /// The best fraction for the finite values `x`, whose range is `-below..=above`.
     #[inline(always)]
     pub fn best_fraction(&self, x: &[T], above: T, below: T, rounder: Rounder) -> T {
-        let unit = self.recipe.derive(above, below).scale;
-        let (mut best, mut least) = (0, T::MAX);
+        let (mut best, mut least, mut unit) = (0, T::MAX, T::ONE);
         let mut first = 0;
         while first < FRACTIONS {
-            let (mut size, mut factor, mut zero) = ([T::ZERO; LANES], [T::ZERO; LANES], [T::ZERO; LANES]);
-            for lane in 0..LANES {
-                let group = self.candidate(above, below, first + lane);
-                (size[lane], factor[lane], zero[lane]) = (group.scale / unit, group.factor, group.zero);
+            let Candidates { scale, factor, zero } = self.candidates::<LANES>(above, below, first);
+            let mut losses = self.losses(x, &factor, &zero, rounder);
+            if first == 0 {
+                (unit, losses[0]) = (scale[0], losses[0] * T::of(Self::MARGIN));
             }
-            let losses = self.losses(x, &factor, &zero, rounder);
             for lane in 0..LANES {
-                let loss = losses[lane] * size[lane] * size[lane];
-                if loss < least {
-                    best = first + lane;
-                    least = if best == 0 { loss * T::of(Self::MARGIN) } else { loss };
-                }
+                losses[lane] = losses[lane] * (scale[lane] / unit) * (scale[lane] / unit);
             }
-            if self.clipping(above / unit + below / unit, size[LANES - 1]) >= least {
+            for (lane, &loss) in losses.iter().enumerate() {
+                (best, least) = if loss < least { (first + lane, loss) } else { (best, least) };
+            }
+            if self.clipping(x, [above, below], unit, scale[LANES - 1] / unit, zero[LANES - 1]) >= least {
                 break;
             }
             first += LANES;
@@ -92,12 +106,28 @@ impl<T: Real> Search<T> {
         total
     }
 
-    /// What the extreme values alone must lose under a scale of `size` or less, which ends the search.
+    /// What clipping alone must lose, in squared `unit`s, under a scale of `size` units or less. It ends the search.
     #[inline(always)]
-    fn clipping(&self, range: T, size: T) -> T {
-        let Recipe { lo, hi, middle, symmetric, .. } = self.recipe;
-        let reach = if symmetric { (hi - middle).at_least(middle - lo) } else { hi - lo };
-        let excess = (range - reach * size).at_least(T::ZERO);
-        excess * excess * if symmetric { T::ONE } else { T::HALF }
+    fn clipping(&self, x: &[T], [above, below]: [T; 2], unit: T, size: T, zero: T) -> T {
+        let Recipe { lo, hi, symmetric, pow2, .. } = self.recipe;
+        // How far the zero point may still move.
+        let drift = if symmetric {
+            T::ZERO
+        } else if pow2 {
+            hi - lo
+        } else {
+            T::ONE
+        };
+        let (least, most, inverse) = ((lo - zero - drift) * size, (hi - zero + drift) * size, T::ONE / unit);
+        let mut sums = [T::ZERO; LANES];
+        // Values that do not fill the lanes are left out, which only weakens the bound. The peaks stand in for them.
+        let peak_excess = (above.at_least(below) * inverse - most.at_least(-least)).at_least(T::ZERO);
+        for values in x.as_chunks::<LANES>().0 {
+            for lane in 0..LANES {
+                let excess = values[lane] * inverse - (values[lane] * inverse).at_least(least).at_most(most);
+                sums[lane] = sums[lane] + excess * excess;
+            }
+        }
+        sums.into_iter().fold(T::ZERO, |total, sum| total + sum).at_least(peak_excess * peak_excess)
     }
 }

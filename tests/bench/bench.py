@@ -1,0 +1,208 @@
+"""Times whole quantool processes beside bare I/O and the peers, checks that they agree, and prints Markdown."""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import peers
+from cases import SUITES, Case, make
+
+RELEASE = Path(__file__).resolve().parents[2] / "target/release"
+QUANTOOL, BARE = str(RELEASE / "quantool"), str(RELEASE / "examples/bare-io")
+
+
+@dataclass
+class Result:
+    name: str
+    ours: float
+    bare: float
+    # The fastest peer and its milliseconds: with its imports excluded, and as a script.
+    warm: tuple[float, str] | None
+    script: tuple[float, str] | None
+
+
+def clear() -> None:
+    for path in Path().glob("out*"):
+        path.unlink()
+
+
+def median_ms(job: Callable[[], object], prepare: Callable[[], object] = clear, budget: float = 0.5) -> float:
+    """After one run to warm up, the median of at least three runs, and of as many as fit in the budget."""
+    times: list[float] = []
+    while len(times) < 4 or (sum(times[1:]) < budget and len(times) < 200):
+        prepare()
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:]) * 1e3
+
+
+def process(*argv: str, stdout: str = os.devnull) -> Callable[[], None]:
+    def run() -> None:
+        redirect = (os.POSIX_SPAWN_OPEN, 1, stdout, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+        _, status = os.waitpid(os.posix_spawnp(argv[0], argv, {"PATH": os.defpath}, file_actions=[redirect]), 0)
+        assert status == 0, argv
+
+    return run
+
+
+def check_agreement(ours: str, theirs: str) -> None:
+    """The peers' shortcuts, such as multiplying by a reciprocal, may move a few codes by one."""
+    if ours.endswith((".hex", ".txt")):
+        assert Path(ours).read_bytes() == Path(theirs).read_bytes()
+        return
+    a, b = peers.load(ours), peers.load(theirs)
+    for x, y in [(a[name], b[name]) for name in b] if isinstance(b, dict) else [(a, b)]:
+        differ = x != y
+        assert x.dtype == y.dtype.newbyteorder("=") and np.count_nonzero(differ) <= 2 + x.size / 500
+        assert not differ.any() or (x.dtype.kind == "i" and np.abs(x[differ] - y[differ]).max() == 1)
+
+
+def measure(case: Case, arguments: argparse.Namespace) -> Result:
+    inputs, out = [make(name) for name in case.inputs.split()], f"out.{case.out}"
+    os.sync()
+
+    def prepare() -> None:
+        if case.setup != "exists":
+            clear()
+        for path in inputs if case.setup == "cold" else []:
+            with open(path) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    redirected = case.setup == "redirect"
+    command = [QUANTOOL, *case.command.split(), *inputs, *(["-o", out] if case.out and not redirected else [])]
+    ours = median_ms(process(*command, stdout=out if redirected else os.devnull), prepare)
+    size = sum(path.stat().st_size for path in Path().glob("out*"))
+    if case.out:
+        os.rename(out, f"ours.{case.out}")
+    bare = median_ms(process(BARE, str(case.passes), str(size), "out.bare", *inputs), prepare)
+    job, warm, script = case.job or case.command.split()[0], [], []
+    for peer in [] if arguments.alone else peers.PEERS:
+        try:
+            warm.append((median_ms(lambda peer=peer: peers.run(peer, job, case.options, out, inputs), prepare), peer))
+        except peers.Unsupported:
+            continue
+        if case.out and case.agree:
+            check_agreement(f"ours.{case.out}", out)
+        # Its idle threads spin for a while.
+        time.sleep(0.1)
+    for ms, peer in sorted(warm, key=lambda timed: timed[1] == "PyTorch"):
+        # Importing PyTorch alone takes over half a second.
+        if not script or ms + (500 if peer == "PyTorch" else 0) < min(script)[0]:
+            argv = [sys.executable, peers.__file__, peer, job, json.dumps(case.options), out, *inputs]
+            script.append((median_ms(process(*argv), prepare), peer))
+    clear()
+    return Result(case.name, ours, bare, min(warm, default=None), min(script, default=None))
+
+
+def report(cases: list[Case], arguments: argparse.Namespace) -> list[Result]:
+    print("| job | ms | of bare I/O | fastest peer, warm | speed-up | as a script | speed-up |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    results = []
+    for case in cases:
+        results.append(it := measure(case, arguments))
+        cell = lambda ms: f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2}f}"
+        cells = [f"{cell(ms)} ({peer}) | {ms / it.ours:.1f}x" for ms, peer in filter(None, (it.warm, it.script))]
+        print(f"| {it.name} | {cell(it.ours)} | {it.ours / it.bare:.2f} | {' | '.join(cells)} |", flush=True)
+    mean = lambda ratio: statistics.geometric_mean(map(ratio, results))
+    if results and not arguments.alone:
+        warm, script = mean(lambda it: it.warm[0] / it.ours), mean(lambda it: it.script[0] / it.ours)
+        print(f"| **geometric mean** | | {mean(lambda it: it.ours / it.bare):.2f} | | {warm:.1f}x | | {script:.1f}x |\n")
+    return results
+
+
+def pipes_and_memory() -> None:
+    shell = lambda line: median_ms(process("bash", "-o", "pipefail", "-c", line), budget=2)
+    x, codes = make("f32"), make("i8")
+    print("| between two pipes | ms | of `cat` |\n|---|--:|--:|")
+    cat = shell(f"cat {x} | cat | cat")
+    for job in ("quantize --scale 0.04", "quantize", "quantize --block 32", "floor"):
+        ms = shell(f"cat {x} | {QUANTOOL} {job} | cat")
+        print(f"| `{job}` | {ms:.0f} | {ms / cat:.2f} |")
+    print("\n| peak memory, MiB | 256 MiB, file | pipe | 2.5 GiB, file | pipe |\n|---|--:|--:|--:|--:|")
+    jobs = ["floor", "quantize", "quantize --block 32", "quantize --calibrate mse", "quantize --format hex --bare"]
+    for job in [*jobs, "quantize --axis 1 --calibrate percentile:99", "info", "compare IN"]:
+        peaks = []
+        for path in (x, make("2.5GiB")):
+            timed = f"/usr/bin/time -f %M {QUANTOOL} {job.replace('IN', path)} --threads 2"
+            for line in (f"{timed} {path} > out.x", f"cat {path} | {timed} - > out.x"):
+                peaks.append(int(subprocess.run(line, shell=True, check=True, capture_output=True).stderr) // 1024)
+        print(f"| `{job.removesuffix(' IN')}` | {' | '.join(map(str, peaks))} |", flush=True)
+    np.save("million.npy", np.load(x, mmap_mode="r").ravel()[:1_000_000])
+    np.save("million-codes.npy", np.load(codes, mmap_mode="r").ravel()[:1_000_000])
+    explain = shell(f"{QUANTOOL} explain million.npy million-codes.npy --scale 0.05 --zero-point 1 || [ $? = 1 ]")
+    numpy = median_ms(process(sys.executable, "-c", "import numpy"))
+    print(f"\n`explain` on a million values: {explain:.0f} ms. Importing NumPy: {numpy:.0f} ms.")
+
+
+def kernels_of_peers() -> None:
+    """What `cargo bench` is compared with: one core, on values that fit its cache."""
+    import onnx.parser
+    import onnxruntime
+    import torch
+
+    torch.set_num_threads(1)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    graph = "job (float[N] x) => (int8[N] y) <float s = {0.04}, int8 z = {0}> { y = QuantizeLinear (x, s, z) }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}')
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    x = np.load(make("1MiB")).ravel()[: 1 << 17]
+    for name, job in [
+        ("ONNX Runtime's QuantizeLinear", lambda x: session.run(None, {"x": x})),
+        ("PyTorch's quantize_per_tensor", lambda x: torch.quantize_per_tensor(torch.from_numpy(x), 0.04, 0, torch.qint8)),
+    ]:
+        whole, call = (median_ms(lambda x=part, job=job: job(x), lambda: None) for part in (x, x[:1]))
+        print(f"{name}, less the cost of the call: {x.size / (whole - call) / 1e6:.1f} billion elements a second.")
+
+
+def draw(results: list[Result], path: Path) -> None:
+    shown = [it for it in results if re.search("float32|--round away|^dequantize", it.name)]
+    unit, parts = 330 / max(it.script[0] for it in shown), []
+    for row, it in enumerate(shown):
+        top = 40 + 62 * row
+        parts.append(f'<text x="215" y="{top + 28}" text-anchor="end">{it.name}</text>')
+        bars = [(it.ours, "quantool", "#0b7285"), (it.warm[0], f"{it.warm[1]}, already imported", "#868e96")]
+        for place, (ms, who, colour) in enumerate([*bars, (it.script[0], f"{it.script[1]} script", "#ced4da")]):
+            y = top + 16 * place
+            parts.append(f'<rect x="225" y="{y}" width="{ms * unit:.1f}" height="14" fill="{colour}"/>')
+            parts.append(f'<text x="{230 + ms * unit:.1f}" y="{y + 11}" font-size="11">{ms:.0f} {who}</text>')
+    path.write_text(
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{44 + 62 * len(shown)}" font-family="sans-serif"'
+        ' font-size="13">\n<rect width="100%" height="100%" fill="white"/>\n<text x="10" y="22" font-weight="bold">'
+        "Milliseconds for 256 MiB, file to file, beside the fastest peer</text>\n" + "\n".join(parts) + "\n</svg>\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 9 GiB")
+    parser.add_argument("suites", nargs="*", default=[*SUITES, "pipes", "kernels"])
+    parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--chart", type=Path, help="draw the main suite as this SVG file")
+    arguments = parser.parse_args()
+    chart = arguments.chart and arguments.chart.resolve()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(arguments.folder)
+    for suite in arguments.suites:
+        print(f"\n## {suite}\n")
+        if suite in SUITES:
+            results = report([case for case in SUITES[suite] if re.search(arguments.only, case.name)], arguments)
+            if chart and suite == "main":
+                draw(results, chart)
+        else:
+            {"pipes": pipes_and_memory, "kernels": kernels_of_peers}[suite]()
+
+
+if __name__ == "__main__":
+    main()

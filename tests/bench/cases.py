@@ -1,0 +1,165 @@
+"""The benchmark's inputs and jobs. Inputs have 256 MiB unless their name says otherwise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import save_file
+
+
+def normal(*shape: int, dtype: Any = "f4", seed: int = 0) -> np.ndarray:
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, "f4").astype(dtype, copy=False)
+
+
+def layers(count: int, *shape: int) -> dict[str, np.ndarray]:
+    return {f"layer{index}": x for index, x in enumerate(normal(count, *shape))}
+
+
+def unaligned(path: Path) -> None:
+    text = b"{'descr': '<f4', 'fortran_order': False, 'shape': (8192, 8192)}\n  \n"
+    path.write_bytes(b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text + normal(8192, 8192).tobytes())
+
+
+ARRAYS: dict[str, Callable[[], np.ndarray]] = {
+    "f32": lambda: normal(8192, 8192),
+    "other": lambda: normal(8192, 8192, seed=1),
+    "f16": lambda: normal(16384, 8192, dtype="f2"),
+    "bf16": lambda: normal(16384, 8192, dtype=ml_dtypes.bfloat16),
+    "f64": lambda: normal(4096, 8192, dtype="f8"),
+    "i8": lambda: (normal(8192, 8192) * 20).astype("i1"),
+    "1KiB": lambda: normal(16, 16),
+    "1000": lambda: normal(1000),
+    "1MiB": lambda: normal(512, 512),
+    "16MiB": lambda: normal(1024, 4096),
+    "64MiB": lambda: normal(4096, 4096),
+    "2.5GiB": lambda: np.tile(normal(8192, 8192), (10, 1)),
+    "fortran": lambda: normal(8192, 8192, seed=2).T,
+    "n-by-4": lambda: normal(1 << 24, 4),
+    "n-by-3": lambda: normal(22369621, 3),
+    "3-by-n": lambda: normal(3, 22369621),
+    "sevens": lambda: normal(8192, 8190),
+    "row": lambda: normal(8192),
+    "column": lambda: normal(8192, 1),
+    "three": lambda: normal(3),
+    "n-by-1": lambda: normal(22369621, 1),
+    "big-endian": lambda: normal(8192, 8192, dtype=">f4"),
+    "subnormal": lambda: normal(8192, 8192) * np.float32(1e-39),
+    "nan": lambda: np.where(normal(8192, 8192) > 0, np.float32("nan"), np.float32(1)),
+    "constant": lambda: np.full((8192, 8192), 0.3, "f4"),
+}
+FILES: dict[str, Callable[[Path], Any]] = {
+    "unaligned.npy": unaligned,
+    "layers.npz": lambda path: np.savez(path, **layers(16, 2048, 2048)),
+    "deflated.npz": lambda path: np.savez_compressed(path, **layers(16, 2048, 2048)),
+    "layers.safetensors": lambda path: save_file(layers(16, 2048, 2048), path),
+    "20000.npz": lambda path: np.savez(path, **layers(20000, 8, 16)),
+    "20000.safetensors": lambda path: save_file(layers(20000, 8, 16), path),
+    "codes.hex": lambda path: path.write_text(np.random.default_rng(0).bytes(1 << 25).hex("\n") + "\n"),
+}
+
+
+def make(name: str) -> str:
+    """Returns the input's file name, having made it in this folder if it is missing."""
+    path = Path(name if name in FILES else f"{name}.npy")
+    if not path.exists():
+        FILES[name](path) if name in FILES else np.save(path, ARRAYS[name]())
+    return str(path)
+
+
+@dataclass
+class Case:
+    name: str
+    command: str
+    inputs: str
+    # The peers' method, if it is not the command's first word, and its arguments.
+    options: dict[str, Any] = field(default_factory=dict)
+    job: str = ""
+    out: str = "npy"
+    # How many times the input must be read.
+    passes: int = 1
+    # Whether the peers should give the same values, give or take their own rounding.
+    agree: bool = True
+    # "cold" empties the page cache, "exists" leaves the old output, and "redirect" writes to standard output.
+    setup: str = ""
+
+
+GIVEN = {"scale": 0.04}
+SCALED = "quantize --scale 0.04"
+MODES = "away zero floor ceil half-up half-down half-zero odd".split()
+TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64"}
+
+MAIN = [
+    *(Case(f"quantize {name}, given scale", SCALED, x, GIVEN) for name, x in TYPES.items()),
+    *(Case(f"quantize {name}, derived scale", "quantize", x, passes=2) for name, x in TYPES.items()),
+    *(Case(f"quantize --round {mode}", f"{SCALED} --round {mode}", "f32", {**GIVEN, "mode": mode}) for mode in MODES),
+    Case("dequantize", "dequantize --scale 0.04", "i8", GIVEN),
+    *(Case(f"floor {name}", "floor", x) for name, x in TYPES.items()),
+    *(Case(f"fmax 0, {name}", "fmax 0", x) for name, x in TYPES.items()),
+    Case("fmax of two files", "fmax", "f32 other"),
+]
+
+MSE = "quantize --dtype int4 --calibrate mse"
+PERCENTILE = "quantize --calibrate percentile:99.9"
+FEATURES = [
+    Case("per row", "quantize --axis 0", "f32", {"axis": 0}),
+    Case("per block of 32", "quantize --block 32", "f32", {"block": 32}),
+    Case("per column", "quantize --axis 1", "f32", {"axis": 1}, passes=2),
+    Case("per column of [n, 4]", "quantize --axis 1", "n-by-4", {"axis": 1}, passes=2),
+    Case("per row, Fortran order", "quantize --axis 0", "fortran", {"axis": 0}, passes=2),
+    Case("int16", "quantize --dtype int16", "f32", {"hi": 32767}, passes=2),
+    Case("stochastic", f"{SCALED} --round stochastic", "f32", {**GIVEN, "mode": "stochastic"}, agree=False),
+    Case("mse, 64 MiB", "quantize --calibrate mse", "64MiB", job="mse", passes=2, agree=False),
+    Case("mse per row, 64 MiB", f"{MSE} --axis 0", "64MiB", {"axis": 0}, job="mse", agree=False),
+    Case("mse per block, 64 MiB", f"{MSE} --block 32", "64MiB", {"block": 32}, job="mse", agree=False),
+    Case("percentile", PERCENTILE, "f32", {"percentile": 99.9}, passes=2),
+    Case("percentile per row", f"{PERCENTILE} --axis 0", "f32", {"percentile": 99.9, "axis": 0}),
+    Case("info", "info --json", "f32", out=""),
+    Case("compare", "compare --json --atol 99", "f32 other", out=""),
+    Case("cast to float16", "cast --dtype float16", "f32", {"dtype": "float16"}),
+    Case("cast to bfloat16", "cast --dtype bfloat16", "f32", {"dtype": "bfloat16"}),
+    Case("cast from float16", "cast --dtype float32", "f16", {"dtype": "float32"}),
+    Case("int8 to hex, 64 MiB", "cast", "i8", out="hex"),
+    Case("int8 to C, 64 MiB", "cast", "i8", out="h", agree=False),
+    Case("int8 to text, 64 MiB", "cast", "i8", out="txt"),
+    Case("float32 to text, 16 MiB", "cast", "16MiB", out="txt", agree=False),
+    Case("hex to int8, 96 MiB", "cast --input-dtype int8", "codes.hex"),
+    Case("quantize .npz", "quantize", "layers.npz", out="npz", passes=2),
+    Case("quantize deflated .npz", "quantize", "deflated.npz", out="npz", passes=2),
+    Case("quantize .safetensors", "quantize", "layers.safetensors", out="safetensors", passes=2),
+]
+
+CORNERS = [
+    Case("1,000 elements", "quantize", "1000"),
+    Case("1 KiB", "quantize", "1KiB"),
+    Case("1 MiB", "quantize", "1MiB"),
+    Case("16 MiB", "quantize", "16MiB", passes=2),
+    Case("2.5 GiB", "quantize", "2.5GiB", passes=2),
+    Case("to standard output, redirected", "floor", "f32", setup="redirect"),
+    Case("output that exists", "floor", "f32", setup="exists"),
+    Case("cold page cache", SCALED, "f32", GIVEN, setup="cold"),
+    Case("big-endian", SCALED, "big-endian", GIVEN),
+    Case("unaligned", SCALED, "unaligned.npy", GIVEN),
+    Case("subnormals", SCALED, "subnormal", GIVEN),
+    Case("half NaN", f"{SCALED} --nonfinite saturate", "nan", GIVEN, agree=False),
+    Case("one value, percentile", PERCENTILE, "constant", {"percentile": 99.9}, passes=2),
+    Case("per row of [n, 3]", "quantize --axis 0", "n-by-3", {"axis": 0}),
+    Case("per column of [n, 3]", "quantize --axis 1", "n-by-3", {"axis": 1}, passes=2),
+    Case("per row of [3, n]", "quantize --axis 0", "3-by-n", {"axis": 0}, passes=2),
+    Case("per column of [3, n]", "quantize --axis 1", "3-by-n", {"axis": 1}, passes=2),
+    Case("per block of 7", "quantize --block 7", "sevens", {"block": 7}),
+    Case("fmax with a row", "fmax", "f32 row"),
+    Case("fmax with a column", "fmax", "f32 column"),
+    Case("fmax of [n, 3] and [3]", "fmax", "n-by-3 three"),
+    Case("fmax of [n, 3] and [n, 1]", "fmax", "n-by-3 n-by-1"),
+    Case("fmax of two orders", "fmax", "f32 fortran"),
+    Case("compare two orders", "compare --json --atol 99", "f32 fortran", out=""),
+    Case("compare [n, 3]", "compare --json", "n-by-3 n-by-3", out=""),
+    Case("Fortran order to .safetensors", SCALED, "fortran", GIVEN, out="safetensors"),
+    Case("20,000 tensors, .npz", "quantize", "20000.npz", out="npz"),
+    Case("20,000 tensors, .safetensors", "quantize", "20000.safetensors", out="safetensors"),
+]
+
+SUITES = {"main": MAIN, "features": FEATURES, "corners": CORNERS}

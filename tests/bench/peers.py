@@ -1,0 +1,278 @@
+"""What users run today: each job in NumPy, ONNX Runtime and PyTorch, given mapped input and all cores.
+
+As a script: peers.py PEER JOB OPTIONS_JSON OUT IN...
+"""
+
+import functools
+import json
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray
+warnings.simplefilter("ignore")
+
+
+class Unsupported(Exception):
+    """The peer has no way to do this job."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unsupported
+
+
+def load(path: str) -> Array | dict[str, Array]:
+    if path.endswith(".npz"):
+        return dict(np.load(path))
+    if path.endswith(".safetensors"):
+        from safetensors.numpy import load_file
+
+        return load_file(path)
+    if path.endswith(".hex"):
+        with open(path) as file:
+            return np.frombuffer(bytes.fromhex(file.read()), "i1")
+    x = np.load(path, mmap_mode="r")
+    if x.dtype == "V2":
+        import ml_dtypes
+
+        return x.view(ml_dtypes.bfloat16)
+    return x
+
+
+def save(path: str, y: Any) -> None:
+    if path.endswith(".npy"):
+        np.save(path, y)
+    elif path.endswith(".npz"):
+        np.savez(path, **y if isinstance(y, dict) else {"codes": y})
+    elif path.endswith(".safetensors"):
+        from safetensors.numpy import save_file
+
+        save_file(y if isinstance(y, dict) else {"codes": np.ascontiguousarray(y)}, path)
+    elif path.endswith(".hex"):
+        np.savetxt(path, y.view("u1").reshape(-1, 4096), "%02x", delimiter="\n")
+    elif path.endswith((".txt", ".h")):
+        np.savetxt(path, y, "%d" if y.dtype.kind == "i" else "%.9g", delimiter=", " if path.endswith(".h") else " ")
+
+
+def grouped(x: Any, axis: int | None, block: int | None) -> tuple[Any, tuple[int, ...]]:
+    """A view of x, and the axes of it that one group covers."""
+    if block:
+        return x.reshape(*x.shape[:-1], -1, block), (-1,)
+    return x, tuple(other for other in range(x.ndim) if other != axis)
+
+
+def rounded(xp: Any, t: Any, mode: str) -> Any:
+    """Ties are handled the quick and usual way, which is wrong for a few values."""
+    if mode in ("even", "floor", "ceil", "zero", "half-up", "half-down"):
+        t += {"half-up": 0.5, "half-down": -0.5}.get(mode, 0) if "half" in mode else 0
+        name = {"even": "round", "zero": "trunc", "half-up": "floor", "half-down": "ceil"}.get(mode, mode)
+        return getattr(xp, name)(t, out=t)
+    if mode == "odd":
+        return xp.round(t + 1) - 1
+    if mode == "stochastic":
+        return xp.floor(t + (xp.rand_like(t) if xp is not np else np.random.default_rng(0).random(t.shape, "f4")))
+    return xp.copysign(xp.floor(abs(t) + 0.5) if mode == "away" else xp.ceil(abs(t) - 0.5), t)
+
+
+class NumPy:
+    def quantize(
+        self,
+        x: Array,
+        scale: Any = None,
+        mode: str = "even",
+        axis: int | None = None,
+        block: int | None = None,
+        hi: int = 127,
+        percentile: float | None = None,
+    ) -> Array:
+        g, axes = grouped(x if x.itemsize > 2 else x.astype("f4"), axis, block)
+        if percentile:
+            scale = np.percentile(np.abs(g), percentile, axes, method="inverted_cdf", keepdims=True) / hi
+        elif scale is None:
+            scale = np.maximum(g.max(axes, keepdims=True), -g.min(axes, keepdims=True)) / hi
+        t = rounded(np, g / scale, mode)
+        return np.clip(t, -hi - isinstance(scale, float), hi, out=t).astype("i1" if hi < 128 else "i2").reshape(x.shape)
+
+    def dequantize(self, q: Array, scale: float) -> Array:
+        return np.multiply(q, np.float32(scale), dtype="f4")
+
+    def floor(self, x: Array) -> Array:
+        return np.floor(x)
+
+    def fmax(self, a: Array, b: Array | int = 0) -> Array:
+        return np.fmax(a, b)
+
+    def cast(self, x: Array, dtype: str | None = None) -> Array:
+        if dtype == "bfloat16":
+            from ml_dtypes import bfloat16 as dtype
+        return x.astype(dtype) if dtype else x
+
+    def info(self, x: Array) -> Any:
+        special = np.count_nonzero(np.isnan(x)), np.count_nonzero(np.isinf(x)), np.count_nonzero(x == 0)
+        return x.min(), x.max(), x.mean(dtype="f8"), x.std(dtype="f8"), special
+
+    def compare(self, a: Array, b: Array) -> Any:
+        error = np.abs(a - b)
+        rows = [np.einsum("ij,ij->i", *pair) for pair in [(a, a), (error, error), (a, b), (b, b)]]
+        return rows, error.max(), [np.count_nonzero(test) for test in (error > 0, error == 1, (b == 0) & (a != 0))]
+
+
+@functools.cache
+def session(text: str) -> Any:
+    import onnx.parser
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {text}')
+    return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+class OnnxRuntime:
+    TYPES = {"float32": "float", "float64": "double", "float16": "float16", "int8": "int8"}
+
+    def run(self, body: str, result: str, **inputs: Array) -> Array:
+        require(all(x.dtype.name in self.TYPES and x.dtype.isnative for x in inputs.values()))
+        kind = lambda name, rank: name + (f"[{','.join('?' * rank)}]" if rank else "")
+        declared = ", ".join(f"{kind(self.TYPES[x.dtype.name], x.ndim)} {name}" for name, x in inputs.items())
+        graph = f"job ({declared}) => ({kind(self.TYPES[result], inputs['x'].ndim)} y) {{ {body} }}"
+        try:
+            return session(graph).run(None, inputs)[0]
+        except Exception as error:
+            raise Unsupported from error
+
+    def quantize(self, x: Array, scale: float | None = None, axis: int | None = None, **other: Any) -> Array:
+        block = other.pop("block", None)
+        require(not other and x.dtype != "f8")
+        if x.flags.f_contiguous and x.ndim == 2 and not x.flags.c_contiguous and not block:
+            return self.quantize(x.T, scale, None if axis is None else 1 - axis).T
+        shape, x, axis = (x.shape, x.reshape(-1, block), 0) if block else (x.shape, x, axis)
+        body = "w = Cast <to = 1> (x) "
+        if scale is None:
+            axes = "" if axis is None else ", axes"
+            body += f"""axes = Constant <value = int64[1] {{{0 if axis else 1}}}> ()
+                most = ReduceMax <keepdims = 0> (w{axes}) least = ReduceMin <keepdims = 0> (w{axes})
+                below = Neg (least) peak = Max (most, below)
+                steps = Constant <value = float {{127}}> () s = Div (peak, steps) """
+        else:
+            body += f"s = Constant <value = float {{{scale}}}> () "
+        quantize = f"y = QuantizeLinear <axis = {axis or 0}, output_dtype = 3> (w, s)"
+        return self.run(body + quantize, "int8", x=x).reshape(shape)
+
+    def dequantize(self, q: Array, scale: float) -> Array:
+        return self.run("y = DequantizeLinear (x, s)", "float32", x=q, s=np.array(scale, "f4"))
+
+    def floor(self, x: Array) -> Array:
+        if x.flags.f_contiguous and not x.flags.c_contiguous:
+            return self.floor(x.T).T
+        return self.run("y = Floor (x)", x.dtype.name, x=x)
+
+    def fmax(self, a: Array, b: Array | int = 0) -> Array:
+        return self.run("y = Max (x, b)", a.dtype.name, x=a, b=np.asarray(b, a.dtype))
+
+    def cast(self, x: Array, dtype: str | None = None) -> Array:
+        require(dtype in ("float16", "float32"))
+        return self.run(f"y = Cast <to = {10 if dtype == 'float16' else 1}> (x)", dtype, x=x)
+
+
+def on_tensors(job: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a method of Torch the module and tensors, and turns its result back into an array."""
+
+    def wrapped(self: Any, *arrays: Array, **options: Any) -> Any:
+        import torch
+
+        require(all(x.dtype.isnative for x in arrays))
+        bfloat16 = lambda x: torch.from_numpy(x.view("i2")).view(torch.bfloat16)
+        y = job(self, torch, *(bfloat16(x) if x.dtype.kind == "V" else torch.from_numpy(x) for x in arrays), **options)
+        if not torch.is_tensor(y):
+            return y
+        return y.view(torch.int16).numpy().view("V2") if y.dtype == torch.bfloat16 else y.numpy()
+
+    return wrapped
+
+
+class Torch:
+    @on_tensors
+    def quantize(
+        self,
+        torch: Any,
+        x: Any,
+        scale: Any = None,
+        mode: str = "even",
+        axis: int | None = None,
+        block: int | None = None,
+        hi: int = 127,
+        **other: Any,
+    ) -> Any:
+        require(not other)
+        g, axes = grouped(x if x.itemsize > 2 else x.float(), axis, block)
+        if scale is None:
+            whole = axis is None and not block and x.is_contiguous()
+            least, most = g.aminmax() if whole else (g.amin(axes, True), g.amax(axes, True))
+            scale = torch.maximum(most, -least) / hi
+        if (mode, axis, block, hi, g.dtype) == ("even", None, None, 127, torch.float32) and x.is_contiguous():
+            return torch.quantize_per_tensor(g, float(scale), 0, torch.qint8).int_repr()
+        t = rounded(torch, g / scale, mode).clamp_(-hi - isinstance(scale, float), hi)
+        return t.to(torch.int8 if hi < 128 else torch.int16).reshape(x.shape)
+
+    @on_tensors
+    def mse(self, torch: Any, x: Any, axis: int | None = None, block: int | None = None) -> Any:
+        if axis is None and not block:
+            observer = torch.ao.quantization.HistogramObserver(dtype=torch.qint8, qscheme=torch.per_tensor_symmetric)
+            observer(x)
+            return torch.quantize_per_tensor(x, float(observer.calculate_qparams()[0]), 0, torch.qint8).int_repr()
+        g, axes = grouped(x, axis, block)
+        full = g.abs().amax(axes, True) / 7
+        best, least, t = full, torch.full_like(full, torch.inf), torch.empty_like(g)
+        for percent in range(100, 0, -1):
+            scale = full * (percent / 100)
+            loss = torch.div(g, scale, out=t).round_().clamp_(-7, 7).mul_(scale).sub_(g).square_().sum(axes, True)
+            best, least = torch.where(loss < least, scale, best), torch.minimum(loss, least)
+        return (g / best).round_().clamp_(-7, 7).to(torch.int8).reshape(x.shape)
+
+    @on_tensors
+    def dequantize(self, torch: Any, q: Any, scale: float) -> Any:
+        return q.float().mul_(scale)
+
+    @on_tensors
+    def floor(self, torch: Any, x: Any) -> Any:
+        return x.floor()
+
+    @on_tensors
+    def fmax(self, torch: Any, a: Any, b: Any = None) -> Any:
+        return a.relu() if b is None else torch.maximum(a, b)
+
+    @on_tensors
+    def cast(self, torch: Any, x: Any, dtype: str | None = None) -> Any:
+        require(dtype)
+        return x.to(getattr(torch, dtype))
+
+    @on_tensors
+    def info(self, torch: Any, x: Any) -> Any:
+        return x.aminmax(), torch.std_mean(x, correction=0), [t.count_nonzero() for t in (x.isnan(), x.isinf(), x)]
+
+    @on_tensors
+    def compare(self, torch: Any, a: Any, b: Any) -> Any:
+        error = (a - b).abs_()
+        rows = [torch.linalg.vector_norm(x, dim=1) for x in (a, b, error)], a.flatten() @ b.flatten()
+        return rows, error.max(), [test.count_nonzero() for test in (error, error == 1, (b == 0) & (a != 0))]
+
+
+PEERS = {"NumPy": NumPy(), "ONNX Runtime": OnnxRuntime(), "PyTorch": Torch()}
+
+
+def run(peer: str, job: str, options: dict[str, Any], out: str, inputs: list[str]) -> None:
+    require(hasattr(PEERS[peer], job))
+    method, loaded = getattr(PEERS[peer], job), [load(path) for path in inputs]
+    if isinstance(loaded[0], dict):
+        suffix = ".codes" if job == "quantize" else ""
+        save(out, {name + suffix: method(x, **options) for name, x in loaded[0].items()})
+    else:
+        save(out, method(*loaded, **options))
+
+
+if __name__ == "__main__":
+    run(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), sys.argv[4], sys.argv[5:])
