@@ -1,5 +1,6 @@
 //! A tensor's elements, wherever they are. Readers always get them aligned and little-endian.
 
+use super::elements::Stored;
 use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn, permute};
 use crate::format::npy;
 use crate::kernel::{self, Working};
@@ -57,49 +58,34 @@ impl Data {
         Pass::new(phase, self.header.count(), self.header.dtype.size())
     }
 
-    /// Lends the elements in `range`.
-    pub fn visit<R>(&self, engine: &Engine, range: Range<usize>, work: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
-        let size = self.header.dtype.size();
-        let range = range.start * size..range.end * size;
-        if let Origin::Region(region) = &self.origin
-            && self.is_native(region)
-        {
-            return region.visit(engine, range, work);
-        }
-        let mut buffer = Buffer::new(range.len());
-        let bytes = buffer.bytes();
-        match &self.origin {
-            Origin::Region(region) => region.visit(engine, range, |stored| {
-                if self.big_endian {
-                    kernel::swap_bytes(engine.isa, size, stored, bytes)
-                } else {
-                    bytes.copy_from_slice(stored)
-                }
-                Ok(())
-            })?,
-            Origin::Pipe(pipe) => {
-                let mut swapped = self.big_endian.then(|| Buffer::new(range.len()));
-                let stored = swapped.as_mut().map_or(&mut *bytes, Buffer::bytes);
-                let read = || self.read_pipe(&pipe.file, range.start, stored).context(self.label.clone());
-                pipe.turn.take(engine, range.start, range.len(), read)?;
-                swapped.iter_mut().for_each(|stored| kernel::swap_bytes(engine.isa, size, stored.bytes(), bytes));
-            }
-        }
-        work(bytes)
-    }
-
-    /// [`Data::visit`] for work that goes a tile at a time.
+    /// Lends the elements in `range`, to be taken a tile at a time.
     pub fn visit_elements<R>(
         &self,
         engine: &Engine,
         range: Range<usize>,
         work: impl FnOnce(Elements) -> Result<R>,
     ) -> Result<R> {
-        self.visit(engine, range.clone(), |bytes| work(Elements::new(bytes, range.start, self.header.dtype.size())))
+        let (size, origin) = (self.header.dtype.size(), range.start);
+        let range = range.start * size..range.end * size;
+        let lend = |bytes: &[u8]| work(Elements::new(engine.isa, self.stored(bytes, origin)));
+        match &self.origin {
+            Origin::Region(region) => region.visit(engine, range, lend),
+            Origin::Pipe(pipe) => {
+                let mut buffer = Buffer::new(range.len());
+                let read = || self.read_pipe(&pipe.file, range.start, buffer.bytes()).context(self.label.clone());
+                pipe.turn.take(engine, range.start, range.len(), read)?;
+                lend(buffer.bytes())
+            }
+        }
     }
 
-    fn is_native(&self, region: &Region) -> bool {
-        !self.big_endian && region.bytes().as_ptr().addr() % self.header.dtype.size() == 0
+    /// Lends the elements in `range`, all at once.
+    pub fn visit<R>(&self, engine: &Engine, range: Range<usize>, work: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
+        self.visit_elements(engine, range.clone(), |mut elements| work(elements.get(&range)))
+    }
+
+    fn stored<'a>(&self, bytes: &'a [u8], origin: usize) -> Stored<'a> {
+        Stored { bytes, origin, size: self.header.dtype.size(), big_endian: self.big_endian }
     }
 
     fn read_pipe(&self, mut file: &File, offset: usize, out: &mut [u8]) -> Result<()> {
@@ -174,30 +160,23 @@ impl Data {
         Ok(Self::new(header, label, spool.into_region()?, false))
     }
 
-    fn region(&self, engine: &Engine) -> Result<Region> {
-        let (file, size) = match &self.origin {
-            Origin::Region(region) => return Ok(region.clone()),
-            Origin::Pipe(pipe) => (&pipe.file, self.header.bytes()),
-        };
-        let region = engine.timed(Phase::Spool, || Region::of_stream(Vec::new(), file, size as u64))?;
-        if region.len() < size {
-            return Err(npy::truncated(&self.header, region.len()).context(self.label.clone()));
-        }
-        Ok(region)
-    }
-
     /// The same tensor, readable many times and in any order.
     pub fn rewindable(self, engine: &Engine) -> Result<Self> {
-        Ok(Self { origin: Origin::Region(self.region(engine)?), ..self })
+        if matches!(self.origin, Origin::Pipe(_)) { self.respooled(engine) } else { Ok(self) }
+    }
+
+    fn respooled(&self, engine: &Engine) -> Result<Self> {
+        Self::spooled(self.header.clone(), self.label.clone(), |sink| {
+            self.copy(&engine.writing_at(0), Phase::Spool, sink)
+        })
     }
 
     /// The same tensor, such that visiting any range of it copies nothing.
     pub fn in_place(self, engine: &Engine) -> Result<Self> {
-        let this = self.rewindable(engine)?;
-        if this.is_native(&this.region(engine)?) {
-            return Ok(this);
+        match &self.origin {
+            Origin::Region(region) if self.stored(region.bytes(), 0).is_native() => Ok(self),
+            _ => self.respooled(engine),
         }
-        Self::spooled(this.header.clone(), this.label.clone(), |sink| this.copy(engine, Phase::Spool, sink))
     }
 
     pub fn in_order(self, engine: &Engine, order: Order) -> Result<Self> {
@@ -210,9 +189,10 @@ impl Data {
 
     /// The elements, taken as a C-order array of `shape`, with axis `axes[n]` moved to place `n`. The result is flat.
     pub fn permuted(self, engine: &Engine, shape: &[usize], axes: &[usize]) -> Result<Self> {
-        let (source, flat) = (self.region(engine)?, Header::flat(self.header.dtype, self.header.count()));
+        let Origin::Region(source) = &self.origin else { return self.respooled(engine)?.permuted(engine, shape, axes) };
+        let flat = Header::flat(self.header.dtype, self.header.count());
         let size = flat.dtype.size();
-        let moved = Self::spooled(flat, self.label, |sink| permute::permute(engine, &source, size, shape, axes, sink))?;
+        let moved = Self::spooled(flat, self.label, |sink| permute::permute(engine, source, size, shape, axes, sink))?;
         Ok(Self { big_endian: self.big_endian, ..moved })
     }
 }

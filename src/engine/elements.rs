@@ -1,43 +1,63 @@
-//! A chunk's elements, handed out a tile at a time.
+//! A chunk's elements, handed out a tile at a time, aligned and little-endian.
 
-use crate::kernel::{self, pieces};
+use super::Buffer;
+use crate::kernel::{self, Isa};
 use std::ops::Range;
 
-/// How far ahead a narrow type is fetched, at least.
-const LEAD_BYTES: usize = 4096;
+/// The most that the processor fetches in the background. Asking for more delays the loads that are needed now.
+const FETCH_BYTES: usize = 4096;
 
+/// Elements as they are stored.
 #[derive(Clone, Copy)]
-pub struct Elements<'a> {
-    bytes: &'a [u8],
+pub struct Stored<'a> {
+    pub(super) bytes: &'a [u8],
     /// The position of the first.
-    origin: usize,
-    size: usize,
+    pub(super) origin: usize,
+    pub(super) size: usize,
+    pub(super) big_endian: bool,
 }
 
-impl<'a> Elements<'a> {
-    pub(super) fn new(bytes: &'a [u8], origin: usize, size: usize) -> Self {
-        Self { bytes, origin, size }
-    }
-
-    pub fn get(self, range: &Range<usize>) -> &'a [u8] {
-        &self.bytes[(range.start - self.origin) * self.size..(range.end - self.origin) * self.size]
+impl Stored<'_> {
+    pub(super) fn is_native(self) -> bool {
+        !self.big_endian && self.bytes.as_ptr().addr().is_multiple_of(self.size)
     }
 
     /// Starts to fetch the elements `lead` places after `tile`. A tile goes through several stages, and
     /// without this the memory would stand idle during all but the first.
     pub fn fetch_ahead(self, tile: &Range<usize>, lead: usize) {
-        let start = (tile.start - self.origin) * self.size + LEAD_BYTES.max(lead * self.size);
-        let rest = self.bytes.get(start..).unwrap_or_default();
-        kernel::prefetch(&rest[..rest.len().min(tile.len() * self.size).min(2 * LEAD_BYTES)]);
+        let start = (tile.start - self.origin) * self.size + FETCH_BYTES.max(lead * self.size);
+        let len = tile.len() * self.size;
+        kernel::prefetch(self.bytes.get(start..start + len).filter(|_| len <= FETCH_BYTES).unwrap_or_default());
+    }
+}
+
+pub struct Elements<'a> {
+    pub stored: Stored<'a>,
+    isa: Isa,
+    /// Where elements that cannot be used in place are put right.
+    room: Option<Buffer>,
+}
+
+impl<'a> Elements<'a> {
+    pub(super) fn new(isa: Isa, stored: Stored<'a>) -> Self {
+        Self { stored, isa, room: None }
     }
 
-    /// The bytes of `tile`, with the next tile on its way.
-    pub fn tile(self, tile: &Range<usize>) -> &'a [u8] {
-        self.fetch_ahead(tile, tile.len());
+    pub fn get(&mut self, range: &Range<usize>) -> &[u8] {
+        let Stored { bytes, origin, size, big_endian } = self.stored;
+        let bytes = &bytes[(range.start - origin) * size..(range.end - origin) * size];
+        if self.stored.is_native() {
+            return bytes;
+        }
+        self.room.take_if(|room| room.bytes().len() < bytes.len());
+        let room = &mut self.room.get_or_insert_with(|| Buffer::new(bytes.len())).bytes()[..bytes.len()];
+        kernel::copy_words(self.isa, size, big_endian, bytes, room);
+        room
+    }
+
+    /// The bytes of `tile`, with the next tile on its way if it is small.
+    pub fn tile(&mut self, tile: &Range<usize>) -> &[u8] {
+        self.stored.fetch_ahead(tile, tile.len());
         self.get(tile)
-    }
-
-    pub fn tiles(self, range: Range<usize>, len: usize) -> impl Iterator<Item = (Range<usize>, &'a [u8])> {
-        pieces(range, len).map(move |tile| (tile.clone(), self.tile(&tile)))
     }
 }

@@ -1,11 +1,15 @@
 //! An output that is written from start to end.
 
-use super::{Engine, Region, lock, os, space::cannot_write};
+use super::{
+    Engine, Region, lock, os,
+    space::{Reservation, cannot_write},
+};
 use crate::kernel::pieces;
 use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The last byte so far is held back until [`Ordered::finish`]. So however late a failure comes, it leaves
 /// an incomplete array, and the next command in the pipeline fails too.
@@ -13,22 +17,37 @@ pub struct Ordered {
     file: File,
     label: String,
     held: Mutex<Option<u8>>,
+    reservation: Reservation,
+    /// How long a regular file has become.
+    end: AtomicU64,
     ending: Mutex<Option<Region>>,
 }
 
 impl Ordered {
     pub fn new(file: File, label: String) -> Self {
         os::widen_pipe(&file);
-        Self { file, label, held: Mutex::default(), ending: Mutex::default() }
+        Self {
+            file,
+            label,
+            held: Mutex::default(),
+            ending: Mutex::default(),
+            reservation: Reservation::default(),
+            end: 0.into(),
+        }
     }
 
     /// Says that `len` more bytes are coming, which makes writing them to a regular file cheaper.
     pub fn expect(&self, len: usize) {
-        os::preallocate_after_end(&self.file, len as u64);
+        if let Some(metadata) = self.file.metadata().ok().filter(|metadata| metadata.is_file()) {
+            self.reservation.expect(metadata.len()..metadata.len() + len as u64);
+            self.end.store(metadata.len(), Relaxed);
+        }
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         let Some((&last, body)) = bytes.split_last() else { return Ok(()) };
+        let end = self.end.fetch_add(bytes.len() as u64, Relaxed) + bytes.len() as u64;
+        _ = self.reservation.cover(end, |range| os::preallocate_unseen(&self.file, range));
         let held = lock(&self.held).replace(last);
         self.write_both(&mut [IoSlice::new(held.as_slice()), IoSlice::new(body)])
             .with_context(|| cannot_write(&self.label))

@@ -54,16 +54,24 @@ impl Region {
         })
     }
 
-    /// `start`, which was read from `stream`, and up to `limit` more bytes of it.
-    pub fn of_stream(mut start: Vec<u8>, stream: &File, limit: u64) -> Result<Self> {
-        const IN_MEMORY: u64 = 2 << 20;
+    /// `bytes`, which were read from `stream`, and up to `limit` more bytes of it.
+    pub fn of_stream(mut bytes: Vec<u8>, stream: &File, limit: u64) -> Result<Self> {
         let mut rest = stream.take(limit);
-        if (rest.by_ref().take(IN_MEMORY).read_to_end(&mut start)? as u64) < IN_MEMORY {
-            return Ok(start.into());
+        let mut fill =
+            |bytes: &mut Vec<u8>| rest.by_ref().take(HUGE_PAGE.saturating_sub(bytes.len()) as u64).read_to_end(bytes);
+        fill(&mut bytes)?;
+        if bytes.len() < HUGE_PAGE {
+            return Ok(bytes.into());
         }
-        let spool = Space::temporary_file()?;
-        spool.fill_from(&start, rest)?;
-        spool.into_region()
+        let (spool, mut len) = (Space::temporary_file()?, 0);
+        spool.reserve(0..u64::MAX);
+        while !bytes.is_empty() {
+            spool.write(len as u64, &bytes)?;
+            len += bytes.len();
+            bytes.clear();
+            fill(&mut bytes)?;
+        }
+        Ok(spool.into_region()?.slice(0..len))
     }
 
     pub fn len(&self) -> usize {

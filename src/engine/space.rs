@@ -3,7 +3,7 @@
 use super::{Region, lock, os};
 use anyhow::{Context, Result};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Seek};
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -16,7 +16,7 @@ pub struct Space(Backing);
 
 enum Backing {
     Memory(Mutex<Vec<u8>>),
-    File { file: File, label: String, queue: Mutex<Queue> },
+    File { file: File, label: String, queue: Mutex<Queue>, reservation: Reservation },
 }
 
 #[derive(Default)]
@@ -25,9 +25,33 @@ struct Queue {
     writes: Vec<(u64, Range<usize>)>,
 }
 
+/// Disk space that is allocated a step ahead of the writes. Not all at once: the size of a piped array is
+/// only what its header claims.
+#[derive(Default)]
+pub(super) struct Reservation(Mutex<Range<u64>>);
+
+impl Reservation {
+    const STEP: u64 = 64 << 20;
+
+    pub(super) fn expect(&self, range: Range<u64>) {
+        *lock(&self.0) = range;
+    }
+
+    /// Calls `allocate` with the next step, if writing up to `end` needs one.
+    pub(super) fn cover(&self, end: u64, allocate: impl FnOnce(Range<u64>) -> io::Result<()>) -> io::Result<()> {
+        let mut rest = lock(&self.0);
+        if end <= rest.start || rest.is_empty() {
+            return Ok(());
+        }
+        let step = rest.start..rest.end.min(end + Self::STEP);
+        rest.start = step.end;
+        allocate(step)
+    }
+}
+
 impl Space {
     pub fn of_file(file: File, label: String) -> Self {
-        Self(Backing::File { file, label, queue: Mutex::default() })
+        Self(Backing::File { file, label, queue: Mutex::default(), reservation: Reservation::default() })
     }
 
     /// A spool for at most `size` bytes. It takes no room until it is written or reserved.
@@ -38,7 +62,8 @@ impl Space {
     /// A spool that will be filled.
     pub fn reserved_spool(size: u64) -> Result<Self> {
         let spool = Self::spool(size)?;
-        spool.reserve(0..size).map(|()| spool)
+        spool.reserve(0..size);
+        Ok(spool)
     }
 
     pub fn temporary_file() -> Result<Self> {
@@ -47,13 +72,11 @@ impl Space {
         Ok(Self::of_file(tempfile::tempfile().with_context(|| format!("cannot create {label}"))?, label))
     }
 
-    /// Finds a full disk before the work, and makes the writes cheaper.
-    pub fn reserve(&self, range: Range<u64>) -> Result<()> {
-        match &self.0 {
-            Backing::Memory(memory) => lock(memory).reserve(range.end as usize),
-            Backing::File { file, label, .. } => os::preallocate(file, range).with_context(|| cannot_write(label))?,
+    /// Says that `range` will be written, which makes the writes cheaper.
+    pub fn reserve(&self, range: Range<u64>) {
+        if let Backing::File { reservation, .. } = &self.0 {
+            reservation.expect(range);
         }
-        Ok(())
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -73,13 +96,16 @@ impl Space {
                 drop(queue);
                 if start >= QUEUE { self.flush() } else { Ok(()) }
             }
-            Backing::File { file, label, .. } => os::write_at(file, offset, bytes).with_context(|| cannot_write(label)),
+            Backing::File { file, label, reservation, .. } => {
+                let allocated = reservation.cover(offset + bytes.len() as u64, |range| os::preallocate(file, range));
+                allocated.and_then(|()| os::write_at(file, offset, bytes)).with_context(|| cannot_write(label))
+            }
         }
     }
 
     /// Writes what waits in the queue.
     pub fn flush(&self) -> Result<()> {
-        let Backing::File { file, label, queue } = &self.0 else { return Ok(()) };
+        let Backing::File { file, label, queue, .. } = &self.0 else { return Ok(()) };
         let Queue { bytes, mut writes } = std::mem::take(&mut *lock(queue));
         writes.sort_by_key(|(offset, range)| (*offset, range.len()));
         let mut joined = Vec::new();
@@ -88,14 +114,6 @@ impl Space {
             neighbours.iter().for_each(|(_, range)| joined.extend_from_slice(&bytes[range.clone()]));
             os::write_at(file, neighbours[0].0, &joined).with_context(|| cannot_write(label))?;
         }
-        Ok(())
-    }
-
-    /// Fills a new temporary file from a pipe, which Linux does without passing the bytes through us.
-    pub(super) fn fill_from(&self, start: &[u8], mut rest: impl Read) -> Result<()> {
-        let Backing::File { file, label, .. } = &self.0 else { unreachable!("streams of unknown size go to a file") };
-        let mut file: &File = file;
-        file.write_all(start).and_then(|()| io::copy(&mut rest, &mut file)).with_context(|| cannot_write(label))?;
         Ok(())
     }
 

@@ -92,7 +92,7 @@ impl<'a> Archive<'a> {
             Some(file) => (file, None),
             None => (Space::spool(layout.size)?, Some(target)),
         };
-        space.reserve(0..layout.size)?;
+        space.reserve(0..layout.size);
         Ok(Self { layout, space, stream })
     }
 

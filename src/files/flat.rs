@@ -52,7 +52,7 @@ impl<'a> Flat<'a> {
         let head = self.head();
         if let Some(file) = target.space()?.filter(|_| !self.format.is_text() && !self.pack) {
             let data = start + head.len() as u64;
-            file.reserve(start..data + self.header.bytes() as u64)?;
+            file.reserve(start..data + self.header.bytes() as u64);
             file.write(start, &head)?;
             produce(&engine.writing_at(data), &|offset, bytes| file.write(data + offset as u64, bytes))?;
             return file.flush();

@@ -204,7 +204,11 @@ fn load_sticky<'a, T: Working>(isa: Isa, dtype: DType, x: &[u8], room: &'a mut [
     &room[..x.len() / 8]
 }
 
-/// `x` need not be aligned.
-pub fn swap_bytes(isa: Isa, size: usize, x: &[u8], out: &mut [u8]) {
-    with_word!(size, Word => vectorized!(isa => map(x, cast_slice_mut(out), Word::from_be_bytes)))
+/// Copies words of `size` bytes from any address, and makes them little-endian.
+pub fn copy_words(isa: Isa, size: usize, big_endian: bool, x: &[u8], out: &mut [u8]) {
+    if big_endian {
+        return with_word!(size, Word => vectorized!(isa => map(x, cast_slice_mut(out), Word::from_be_bytes)));
+    }
+    // In one piece, the C library would use a string instruction, which is slow between unlike alignments.
+    out.chunks_mut(1024).zip(x.chunks(1024)).for_each(|(out, x)| out.copy_from_slice(x));
 }

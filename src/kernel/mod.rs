@@ -17,7 +17,7 @@ mod ranges;
 pub mod scalar;
 mod sums;
 
-pub use convert::{Working, convert, load, load_parts, store, swap_bytes, widened};
+pub use convert::{Working, convert, copy_words, load, load_parts, store, widened};
 pub use elementwise::{extremum, fill_noise, round};
 pub use histogram::{BINS, count_bins, count_digits};
 pub use intrinsics::prefetch;
@@ -29,11 +29,10 @@ pub use quantize::{dequantize, quantize};
 pub use ranges::{best_fractions, derive, total_loss};
 pub use sums::{Differences, Moments, Tolerance, count_unequal, differences, dot, moments, subtract};
 
-/// How many elements pass through all stages together: few enough that the stages stay in the first cache,
-/// and that the processor can fetch the whole of the next tile meanwhile.
-pub const TILE: usize = 1024;
+/// How many elements pass through all stages together: few enough that the stages stay in the first cache.
+pub const TILE: usize = 2048;
 /// How many elements are searched for peaks together, which has more overhead to spread.
-pub const BATCH: usize = 4 * TILE;
+pub const BATCH: usize = 2 * TILE;
 
 /// `range` in pieces of `size`, the last possibly short.
 pub fn pieces(range: std::ops::Range<usize>, size: usize) -> impl Iterator<Item = std::ops::Range<usize>> {

@@ -11,31 +11,31 @@ const LONG: usize = 128;
 /// Raises `peaks`, one per value of `span`, to cover its elements `x`: at most a batch, with two of `room`.
 /// Returns false if an element on that side is not finite.
 pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks: &mut [T], room: &mut [T]) -> bool {
-    let (&Span { count, run, .. }, own) = (span, &mut *peaks);
+    let &Span { count, run, cycles, .. } = span;
     if run >= LONG || x.len() == run {
-        vectorized!(isa => for cycle in x.chunks_exact(count * run) {
-            for (peak, run) in own.iter_mut().zip(cycle.chunks_exact(run)) {
+        return vectorized!(isa => x.chunks_exact(count * run).fold(true, |mut finite, cycle| {
+            for (peak, run) in peaks.iter_mut().zip(cycle.chunks_exact(run)) {
                 *peak = run.iter().fold(*peak, |peak, x| peak.higher(x.on_side(side)));
+                finite &= peak.is_finite();
             }
-        })
-    } else if run == 1 && (count >= LONG || x.len() == count) {
-        vectorized!(isa => for cycle in x.chunks_exact(count) {
-            for (peak, x) in own.iter_mut().zip(cycle) {
-                *peak = peak.higher(x.on_side(side));
-            }
-        })
-    } else {
-        let (of_runs, spare) = room.split_at_mut(BATCH);
-        let mut cycles = fold_runs(isa, x, run, side, [of_runs, spare]);
-        // The later half of the cycles is folded onto the earlier until one is left.
-        while cycles.len() > count {
-            let (kept, rest) = cycles.split_at_mut((cycles.len() / count).div_ceil(2) * count);
-            merge_peaks(isa, kept, rest);
-            cycles = kept;
-        }
-        merge_peaks(isa, own, cycles);
+            finite
+        }));
     }
-    vectorized!(isa => peaks.iter().fold(T::ZERO, |highest, &peak| highest.higher(peak)).is_finite())
+    let (of_runs, spare) = room.split_at_mut(BATCH);
+    let (x, side) = if run == 1 { (x, side) } else { (&*fold_runs(isa, x, run, side, [of_runs, spare]), Side::Above) };
+    if count >= LONG || cycles == 1 {
+        return merge_peaks(isa, x, side, peaks);
+    }
+    // Short cycles are folded many abreast, and then the later half of those onto the earlier.
+    let mut abreast = [T::ZERO; 2 * LONG];
+    let mut left = &mut abreast[..count * cycles.min(2 * LONG / count)];
+    merge_peaks(isa, x, side, left);
+    while left.len() > 4 * count {
+        let (kept, rest) = left.split_at_mut((left.len() / count).div_ceil(2) * count);
+        merge_peaks(isa, rest, Side::Above, kept);
+        left = kept;
+    }
+    merge_peaks(isa, left, Side::Above, peaks)
 }
 
 /// The peak of each short run, by passes over the whole batch: a loop per run would be mostly overhead.
@@ -81,8 +81,17 @@ fn halve<T: Working>(isa: Isa, x: &[T], side: Side, out: &mut [T]) {
     })
 }
 
-pub fn merge_peaks<T: Working>(isa: Isa, peaks: &mut [T], others: &[T]) {
-    vectorized!(isa => peaks.iter_mut().zip(others).for_each(|(peak, &other)| *peak = peak.higher(other)))
+/// Raises each of `peaks` to cover its column of `x`. Returns false if an element on that side is not finite.
+pub fn merge_peaks<T: Working>(isa: Isa, x: &[T], side: Side, peaks: &mut [T]) -> bool {
+    vectorized!(isa => {
+        let mut highest = T::ZERO;
+        for row in x.chunks(peaks.len()) {
+            for (peak, x) in peaks.iter_mut().zip(row) {
+                (*peak, highest) = (peak.higher(x.on_side(side)), highest.higher(x.on_side(side)));
+            }
+        }
+        highest.is_finite()
+    })
 }
 
 /// Replaces NaN and the infinities by 0, and returns how many values were finite.

@@ -2,7 +2,6 @@
 
 use super::scalar::{self, Rounding, Rule, with_constant_mode};
 use super::{Isa, Operand, Working, isa::vectorized, operand::with_form, pieces, round, with_word};
-use crate::tensor::DType;
 use bytemuck::cast_slice_mut;
 
 const STAGE: usize = 512;
@@ -17,10 +16,30 @@ pub fn quantize<T: Working>(
     noise: &[T],
     out: &mut [u8],
 ) -> bool {
-    let common = rule.is_small() && !rule.zero_point_first && rule.mode != Rounding::Stochastic;
-    if common && T::DTYPE == DType::F32 && out.len() == x.len() && fused(isa, *rule, x, factor, zero, out) {
+    let common = rule.is_small() && !rule.zero_point_first && rule.mode != Rounding::Stochastic && out.len() == x.len();
+    if common && fused(isa, *rule, x, factor, zero, out) {
         return true;
     }
+    // Without a reciprocal, the only quotient that is NaN is that of a NaN.
+    if common && rule.admit_nan && !rule.multiply {
+        let rule = *rule;
+        with_form!(zero => vectorized!(isa => for ((out, x), zero) in out.iter_mut().zip(x).zip(zero) {
+            *out = if x.is_nan() { rule.shifted_code(T::ZERO, zero).bits() as u8 } else { *out };
+        }));
+        return true;
+    }
+    staged(isa, rule, x, [factor, zero], noise, out)
+}
+
+#[inline(never)]
+fn staged<T: Working>(
+    isa: Isa,
+    rule: &Rule,
+    x: &[T],
+    [factor, zero]: [Operand<T>; 2],
+    noise: &[T],
+    out: &mut [u8],
+) -> bool {
     let width = out.len().checked_div(x.len()).unwrap_or(1);
     let mut room = [[T::ZERO; STAGE]; 2];
     pieces(0..x.len(), STAGE).zip(out.chunks_mut(STAGE * width)).fold(true, |all_coded, (piece, out)| {
@@ -33,17 +52,17 @@ pub fn quantize<T: Working>(
     })
 }
 
-/// The usual job in one loop, so that its division overlaps the wait for memory. It gives up on a NaN.
+/// The usual job in one loop, so that its division overlaps the wait for memory. Returns false if a quotient
+/// was NaN, and then only its code is wrong.
 fn fused<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Operand<T>, out: &mut [u8]) -> bool {
     with_form!(factor => with_form!(zero => with_constant_mode!(rule.mode, MODE => vectorized!(isa => {
-        let mut any_bits = 0;
+        let mut any_bits = T::ZERO;
         for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
-            let code = rule.shifted_code(isa.rounder(MODE).round(rule.quotient(x, factor), T::ZERO), zero).bits() as u32;
-            any_bits |= code;
-            *out = code as u8;
+            let code = rule.shifted_code(isa.rounder(MODE).round(rule.quotient(x, factor), T::ZERO), zero);
+            (*out, any_bits) = (code.bits() as u8, any_bits.or_bits(code));
         }
         // All codes share one exponent, so only a NaN can fill it.
-        f32::from_bits(any_bits).is_finite()
+        any_bits.is_finite()
     }))))
 }
 

@@ -15,14 +15,10 @@ fn sum_pairs<T: Working>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
         }
     }
     let tail = a_tail.iter().zip(b_tail).fold(T::ZERO, |sum, (&a, &b)| sum + term(a, b));
-    if a.is_empty() { tail } else { add_lanes(&sums) + tail }
-}
-
-/// Out of line, so that its shape does not steer how the loop above is vectorized.
-#[inline(never)]
-fn add_lanes<T: Working>(sums: &[T; LANES]) -> T {
+    // Hiding how the lanes are added up keeps that from steering, and so spoiling, the vectorized loop.
+    let sums = std::hint::black_box(sums);
     let quarters: [T; 8] = std::array::from_fn(|i| (sums[i] + sums[i + 8]) + (sums[i + 16] + sums[i + 24]));
-    quarters.into_iter().fold(T::ZERO, |total, sum| total + sum)
+    quarters.into_iter().fold(tail, |total, sum| total + sum)
 }
 
 pub fn dot<T: Working>(isa: Isa, a: &[T], b: Operand<T>) -> T {

@@ -129,7 +129,7 @@ impl Side {
     fn values<'a, W: Pod>(
         &self,
         isa: Isa,
-        elements: Elements<'a>,
+        elements: &'a mut Elements,
         tile: &Range<usize>,
         dtype: DType,
         room: &'a mut [W],
@@ -159,10 +159,10 @@ fn run<W: Pod>(engine: &Engine, which: Extremum, result: &Header, [a, b]: [&Side
     engine.run_writing(Pass::new(Phase::Compute, result.count(), dtype.size()), dtype.size(), |chunk| {
         let (mut out, mut rooms) = (Buffer::of::<W>(chunk.len()), Buffer::of::<W>(3 * engine.backend.tile()));
         let [a_room, b_room, filled] = rooms.split::<W, 3>();
-        let mut compute = |left: Elements, right: Elements| {
+        let mut compute = |mut left: Elements, mut right: Elements| {
             for (tile, out) in pieces(chunk.clone(), filled.len()).zip(out.values().chunks_mut(filled.len())) {
-                let a = a.values(isa, left, &tile, dtype, a_room).to_slice(&mut filled[..tile.len()]);
-                engine.backend.extremum(which, dtype, a, b.values(isa, right, &tile, dtype, b_room), out)?;
+                let a = a.values(isa, &mut left, &tile, dtype, a_room).to_slice(&mut filled[..tile.len()]);
+                engine.backend.extremum(which, dtype, a, b.values(isa, &mut right, &tile, dtype, b_room), out)?;
             }
             Ok(())
         };

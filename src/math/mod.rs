@@ -13,6 +13,7 @@ pub use round::Round;
 use crate::engine::{Buffer, Data, Engine, Phase, Sink};
 use crate::files::Tensor;
 use crate::format::text;
+use crate::kernel::pieces;
 use crate::tensor::{DType, bracketed};
 use anyhow::Result;
 use bytemuck::Pod;
@@ -34,9 +35,9 @@ pub fn map_tiles<T: Pod, const N: usize>(
     let (len, size) = (engine.backend.tile(), dtype.size());
     engine.run_writing(data.pass(Phase::Compute), size, |chunk| {
         let (mut out, mut rooms) = (Buffer::new(chunk.len() * size), Buffer::of::<T>(N * len));
-        data.visit_elements(engine, chunk.clone(), |elements| {
-            let mut tiles = elements.tiles(chunk.clone(), len).zip(out.bytes().chunks_mut(len * size));
-            tiles.try_for_each(|((tile, x), out)| convert(&tile, x, rooms.split(), out))
+        data.visit_elements(engine, chunk.clone(), |mut elements| {
+            let mut tiles = pieces(chunk.clone(), len).zip(out.bytes().chunks_mut(len * size));
+            tiles.try_for_each(|(tile, out)| convert(&tile, elements.tile(&tile), rooms.split(), out))
         })?;
         sink(chunk.start * size, out.bytes())
     })

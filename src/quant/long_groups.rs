@@ -5,7 +5,7 @@ use super::calibrate::{Gathered, rank_from_top};
 use super::ranges::Deriver;
 use crate::engine::{Buffer, Engine, Pass, Phase};
 use crate::kernel::scalar::{Candidates, FRACTIONS, Search, Side};
-use crate::kernel::{self, BINS, Operand, TILE, Working};
+use crate::kernel::{self, BINS, Operand, TILE, Working, pieces};
 use anyhow::Result;
 
 /// How many candidates that the histogram favours are then measured on the values themselves.
@@ -38,9 +38,9 @@ impl Values<'_> {
             let work = |chunk: std::ops::Range<usize>| {
                 let (mut state, mut room, mut count) = (fresh(), Buffer::of::<T>(TILE), 0);
                 let chunk = positions.start + chunk.start..positions.start + chunk.end;
-                sample.data.visit_elements(self.engine, chunk.clone(), |elements| {
-                    for (tile, bytes) in elements.tiles(chunk, TILE) {
-                        let room = &mut room.values()[..tile.len()];
+                sample.data.visit_elements(self.engine, chunk.clone(), |mut elements| {
+                    for tile in pieces(chunk, TILE / 2) {
+                        let (bytes, room) = (elements.tile(&tile), &mut room.values()[..tile.len()]);
                         if self.unclean {
                             kernel::load(isa, dtype, bytes, room);
                             count += kernel::keep_finite(isa, room);

@@ -112,7 +112,8 @@ impl<'a> Coder<'a> {
     fn derive_and_encode<T: Working>(&self, deriver: &Deriver<T>, codes: &Sink, params: [&Sink; 2]) -> Result<()> {
         let (engine, isa, Sample { data, spread }) = (self.engine, self.engine.isa, self.sample);
         let (dtype, storage, tile) = (data.header.dtype, self.quantizer.scheme.code.storage(), engine.backend.tile());
-        let batch_len = tile.max(BATCH);
+        // Short tiles spread the fetching of the next batch over the encoding of this one.
+        let (batch_len, tile) = (tile.max(BATCH), tile / 4);
         engine.run_writing(data.pass(Phase::Compute), storage.size(), |chunk| {
             let chunk = spread.cut(chunk.start)..spread.cut(chunk.end);
             if chunk.is_empty() {
@@ -123,7 +124,8 @@ impl<'a> Coder<'a> {
             let (mut wide, mut rooms) = (Buffer::of::<T>(batch_len.max(spread.unit())), Buffer::of::<T>(3 * batch_len));
             let [above, below, scales] = lists.split::<T, 3>();
             let mut all = deriver.peaks(groups.clone(), [above, below]);
-            data.visit_elements(engine, chunk.clone(), |elements| {
+            data.visit_elements(engine, chunk.clone(), |mut elements| {
+                let stored = elements.stored;
                 for batch in spread.batches(chunk.clone(), batch_len) {
                     let x = kernel::widened(isa, dtype, elements.get(&batch), wide.values());
                     let own = spread.groups_in(&batch);
@@ -132,7 +134,7 @@ impl<'a> Coder<'a> {
                     deriver.observe(isa, self.sample, batch.start, x, &mut peaks, rooms.values())?;
                     deriver.settle(isa, &data.label, &mut peaks, scales)?;
                     for (tile, x) in pieces(batch.clone(), tile).zip(x.chunks(tile)) {
-                        elements.fetch_ahead(&tile, batch.len());
+                        stored.fetch_ahead(&tile, batch.len());
                         let out = &mut out.bytes()[(tile.start - chunk.start) * storage.size()..]
                             [..tile.len() * storage.size()];
                         self.encode(&tile, x, peaks.rows(&deriver.recipe), rooms.split(), out)?;

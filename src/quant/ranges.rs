@@ -4,7 +4,7 @@ use super::table::{Rows, write_parameter};
 use super::{Derivation, Quantizer, Table};
 use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock};
 use crate::kernel::scalar::{Recipe, Side, Stored};
-use crate::kernel::{self, BATCH, Isa, TILE, Working, pieces};
+use crate::kernel::{self, BATCH, Isa, Working, pieces};
 use crate::math::culprit;
 use crate::tensor::Spread;
 use anyhow::{Error, Result, anyhow, ensure};
@@ -123,16 +123,16 @@ impl<'a, T: Working> Deriver<'a, T> {
         engine.run(sample.data.pass(Phase::Scan), |chunk| {
             let mut rooms = Buffer::of::<T>(4 * BATCH);
             let (wide, room) = rooms.values::<T>().split_at_mut(BATCH);
-            sample.data.visit_elements(engine, chunk.clone(), |elements| {
+            sample.data.visit_elements(engine, chunk.clone(), |mut elements| {
                 sample.spread.spans(chunk.clone()).try_for_each(|span| {
                     let mut local = Buffer::of::<T>(2 * span.count);
                     let mut local = self.peaks(span.values(0), local.split());
-                    for (tile, bytes) in elements.tiles(span.elements(0), 2 * TILE) {
-                        let x = kernel::widened(isa, dtype, bytes, wide);
+                    for tile in pieces(span.elements(0), BATCH) {
+                        let x = kernel::widened(isa, dtype, elements.tile(&tile), wide);
                         self.observe(isa, sample, tile.start, x, &mut local, room)?;
                     }
                     for ((_, all), (_, local)) in lock(all).sides().zip(local.sides()) {
-                        kernel::merge_peaks(isa, &mut all[span.values(0)], local);
+                        kernel::merge_peaks(isa, local, Side::Above, &mut all[span.values(0)]);
                     }
                     Ok(())
                 })

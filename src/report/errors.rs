@@ -10,7 +10,7 @@ use std::ops::Range;
 
 const LISTED: usize = 8;
 /// Three float64 stages must fit the first cache together.
-const STAGE: usize = TILE / 2;
+const STAGE: usize = TILE / 4;
 
 pub struct Mismatch {
     pub index: Vec<usize>,
@@ -124,7 +124,7 @@ impl Pair<'_> {
     fn each_tile(&self, range: Range<usize>, mut work: impl FnMut(Range<usize>, [&mut [f64]; 3])) -> Result<()> {
         let (engine, [a, b]) = (self.engine, &self.sides);
         let (mut stages, mut room) = (Buffer::of::<f64>(4 * STAGE), Values::room());
-        let mut tiles = |elements: [Elements; 2]| {
+        let mut tiles = |mut elements: [Elements; 2]| {
             for tile in pieces(range.clone(), STAGE) {
                 let [a, b, error, low] = stages.split::<f64, 4>().map(|stage| &mut stage[..tile.len()]);
                 let mut lows = Vec::new();

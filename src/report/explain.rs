@@ -92,7 +92,7 @@ impl<T: Working> Trial<'_, T> {
         Ok(all)
     }
 
-    fn try_all(&self, chunk: Range<usize>, x: &[T], codes: Elements, verdicts: &mut [Verdict]) -> Result<()> {
+    fn try_all(&self, chunk: Range<usize>, x: &[T], mut codes: Elements, verdicts: &mut [Verdict]) -> Result<()> {
         let (isa, stored, storage) = (self.engine.isa, self.codes.header.dtype, self.scheme.code.storage());
         let (mut rooms, mut outs) = (Buffer::of::<T>(4 * TILE), Buffer::of::<u32>(2 * TILE));
         for (tile, x) in pieces(chunk.clone(), TILE).zip(x.chunks(TILE)) {

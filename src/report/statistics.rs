@@ -2,7 +2,7 @@
 
 use super::Histogram;
 use crate::engine::{Buffer, Data, Engine, Phase};
-use crate::kernel::{self, Moments, TILE};
+use crate::kernel::{self, Moments, TILE, pieces};
 use anyhow::Result;
 use std::ops::Range;
 
@@ -25,10 +25,10 @@ fn merge(a: Moments, b: Moments) -> Moments {
 
 fn each_tile(engine: &Engine, data: &Data, chunk: Range<usize>, mut work: impl FnMut(&mut [f64])) -> Result<()> {
     let (dtype, mut room) = (data.header.dtype, Buffer::of::<f64>(TILE));
-    data.visit_elements(engine, chunk.clone(), |elements| {
-        for (tile, bytes) in elements.tiles(chunk, TILE) {
+    data.visit_elements(engine, chunk.clone(), |mut elements| {
+        for tile in pieces(chunk, TILE / 2) {
             let x = &mut room.values()[..tile.len()];
-            kernel::load(engine.isa, dtype, bytes, x);
+            kernel::load(engine.isa, dtype, elements.tile(&tile), x);
             work(x);
         }
         Ok(())

@@ -3,13 +3,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use quantool::kernel::scalar::{Extremum, Rounding, Rule, Search, Side};
-use quantool::kernel::{self, BATCH, Isa, Operand};
+use quantool::kernel::{self, BATCH, Isa, Operand, TILE};
 use quantool::quant::{Origin, Request};
 use quantool::tensor::{DType, Span};
 use std::hint::black_box;
 use std::time::Instant;
-
-const TILE: usize = 2048;
 
 /// Roughly normal.
 fn values(count: usize) -> Vec<f32> {

@@ -10,10 +10,10 @@ pub fn link(_file: &File, _path: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub fn preallocate(file: &File, range: Range<u64>) -> io::Result<()> {
-    file.set_len(range.end)
+pub fn preallocate(_file: &File, _range: Range<u64>) -> io::Result<()> {
+    Ok(())
 }
 
-pub fn preallocate_after_end(_file: &File, _len: u64) {}
+pub use preallocate as preallocate_unseen;
 
 pub fn widen_pipe(_file: &File) {}

@@ -24,22 +24,20 @@ pub fn link(file: &File, path: &Path) -> io::Result<()> {
 }
 
 pub fn preallocate(file: &File, range: Range<u64>) -> io::Result<()> {
-    if range.end - range.start < WORTH_ALLOCATING {
-        return Ok(());
-    }
-    match rustix::fs::fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start) {
-        Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
-        // Not every file system can, and the writes will report any real trouble.
-        _ => Ok(()),
-    }
+    allocate(file, FallocateFlags::empty(), range)
 }
 
 /// The file's size stays as it is, so a failure still leaves it short.
-pub fn preallocate_after_end(file: &File, len: u64) {
-    if len >= WORTH_ALLOCATING
-        && let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file())
-    {
-        _ = rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, metadata.len(), len);
+pub fn preallocate_unseen(file: &File, range: Range<u64>) -> io::Result<()> {
+    allocate(file, FallocateFlags::KEEP_SIZE, range)
+}
+
+fn allocate(file: &File, flags: FallocateFlags, range: Range<u64>) -> io::Result<()> {
+    let len = range.end - range.start;
+    match (len >= WORTH_ALLOCATING).then(|| rustix::fs::fallocate(file, flags, range.start, len)) {
+        Some(Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(error.into()),
+        // Not every file system can, and the writes will report any real trouble.
+        _ => Ok(()),
     }
 }
 

@@ -9,7 +9,7 @@ mod pending;
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
-pub use fast::{preallocate, preallocate_after_end, widen_pipe};
+pub use fast::{preallocate, preallocate_unseen, widen_pipe};
 pub use map::{Map, SHRANK};
 pub use pending::{Pending, commit_all, commit_folder, follow_links, is_descriptor};
 pub use system::{handle_signals, is_same_file, read_at, stdin, stdout, write_at};

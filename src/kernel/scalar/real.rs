@@ -35,6 +35,7 @@ pub trait Real:
     fn wide(self) -> f64;
     fn bits(self) -> u64;
     fn of_bits(bits: u64) -> Self;
+    fn or_bits(self, other: Self) -> Self;
     fn abs(self) -> Self;
     fn copysign(self, sign: Self) -> Self;
     fn is_nan(self) -> bool;
@@ -92,6 +93,7 @@ macro_rules! real {
                 fn wide(self) -> f64 { self as f64 }
                 fn bits(self) -> u64 { self.to_bits() as u64 }
                 fn of_bits(bits: u64) -> Self { Self::from_bits(bits as $unsigned) }
+                fn or_bits(self, other: Self) -> Self { Self::from_bits(self.to_bits() | other.to_bits()) }
                 fn abs(self) -> Self { self.abs() }
                 fn copysign(self, sign: Self) -> Self { self.copysign(sign) }
                 fn is_nan(self) -> bool { self.is_nan() }
