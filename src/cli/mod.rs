@@ -148,6 +148,11 @@ impl Command {
 
 pub fn main() -> ExitCode {
     os::handle_signals();
+    // Unwinding one thread would leave the others waiting for its turn.
+    std::panic::set_hook(Box::new(|fault| {
+        _ = writeln!(io::stderr(), "quantool: this is a fault in quantool, please report it: {fault}");
+        std::process::exit(2);
+    }));
     let mut definition = command();
     let parsed = definition.try_get_matches_from_mut(std::env::args_os()).and_then(|mut matches| {
         let name = matches.subcommand_name().unwrap_or_default().to_owned();

@@ -49,7 +49,7 @@ def median_ms(job: Callable[[], object], prepare: Callable[[], object] = clear, 
 def process(*argv: str, stdout: str = os.devnull) -> Callable[[], None]:
     def run() -> None:
         redirect = (os.POSIX_SPAWN_OPEN, 1, stdout, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-        _, status = os.waitpid(os.posix_spawnp(argv[0], argv, {"PATH": os.defpath}, file_actions=[redirect]), 0)
+        _, status = os.waitpid(os.posix_spawnp(argv[0], argv, os.environ, file_actions=[redirect]), 0)
         assert status == 0, argv
 
     return run

@@ -1,0 +1,153 @@
+//! Mutates valid files and gives them to each parser, which must answer without a panic or a large allocation.
+//! The run is seeded and short. `QUANTOOL_FUZZ_SECONDS` makes each parser run for that long, from a new seed.
+
+mod common;
+
+use common::{Sandbox, fixture};
+use quantool::engine::{Backend, Engine, Phase};
+use quantool::files::{Headerless, Input, ParamsFile, Selection, Transform};
+use quantool::format::{Format, hex::WordType};
+use quantool::kernel::Isa;
+use quantool::model::{Conversion, Folder, Layout};
+use quantool::quant::{Dequantizer, Request};
+use quantool::tensor::DType;
+use std::alloc::{GlobalAlloc, System};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant, SystemTime};
+
+/// Refuses any one allocation that no input of a few kilobytes could justify, which aborts the run.
+struct Capped;
+
+// SAFETY: it only declines or passes on.
+unsafe impl GlobalAlloc for Capped {
+    unsafe fn alloc(&self, layout: std::alloc::Layout) -> *mut u8 {
+        if layout.size() > 32 << 20 { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: std::alloc::Layout) {
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Capped = Capped;
+
+const TOKENS: &str = "0 1 -1 2 4 8 32 65 4294967296 9223372036854775807 18446744073709551615 1e99 ( ) [ ] { } , : ' \" \\ L null \
+    true False True () [] {} 0, ((((((((((((((( @ // /* */ x _ <f8 >i2 |b1 <V2 |O F16 I8 I32 U8 F8_E4M3 ../ group channel tensor";
+
+fn mutate(random: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
+    let tokens = Vec::from_iter(TOKENS.split(' '));
+    // Most of the structure is near one end.
+    let reach = [200, 1500, usize::MAX][random.usize(..3)].min(bytes.len());
+    let at = if random.u8(..3) > 0 { random.usize(..=reach) } else { bytes.len() - random.usize(..=reach) };
+    let word = at + bytes[at..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+    let (token, end) = (tokens[random.usize(..tokens.len())].as_bytes(), bytes.len().min(at + random.usize(..9)));
+    let (range, new) = match random.u8(..8) {
+        0 => (at..word, token.to_vec()),
+        1 => (at..bytes.len().min(at + token.len()), token.to_vec()),
+        2 => (at..word, format!("{:1$}", String::from_utf8_lossy(token), word - at).into()),
+        3 => (at..end, vec![[0, 0xff, 0x7f, 1][random.usize(..4)]; end - at]),
+        4 => (at..at, bytes[at..end].repeat(random.usize(..40))),
+        5 => (at..if random.bool() { end } else { bytes.len() }, vec![]),
+        _ => (at..bytes.len().min(at + 1), vec![if random.bool() { random.u8(..) } else { random.u8(b'0'..=b'9') }]),
+    };
+    bytes.splice(range, new);
+}
+
+/// `parse` gets the index of the sample too. Some mutants must pass and some fail, or nothing was tested.
+fn fuzz(samples: &[Vec<u8>], mut parse: impl FnMut(&Engine, usize, Vec<u8>) -> anyhow::Result<()>) {
+    let seconds =
+        std::env::var("QUANTOOL_FUZZ_SECONDS").ok().map(|seconds| Duration::from_secs(seconds.parse().unwrap()));
+    let seed = seconds.map_or(1, |_| SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64);
+    let (mut random, start, mut outcomes) = (fastrand::Rng::with_seed(seed), Instant::now(), [0_u64; 2]);
+    while seconds.map_or(outcomes[0] + outcomes[1] < 600, |seconds| start.elapsed() < seconds) {
+        let (index, begun) = (random.usize(..samples.len()), Instant::now());
+        let mut bytes = samples[index].clone();
+        (0..random.usize(1..4)).for_each(|_| mutate(&mut random, &mut bytes));
+        let engine = Engine::new(Isa::best(), 1, Backend::Cpu(Isa::best()), std::sync::Arc::new(()));
+        let outcome = catch_unwind(AssertUnwindSafe(|| parse(&engine, index, bytes.clone())));
+        let quick = seconds.is_none() || begun.elapsed() < Duration::from_secs(2);
+        assert!(outcome.is_ok() && quick, "seed {seed}, sample {index}: {}", bytes.escape_ascii());
+        outcomes[usize::from(outcome.is_ok_and(|result| result.is_ok()))] += 1;
+    }
+    println!("{} refused, {} accepted", outcomes[0], outcomes[1]);
+    assert!(outcomes.iter().all(|&count| count > 0));
+}
+
+fn read_all(engine: &Engine, input: &Input) -> anyhow::Result<()> {
+    for tensor in input.entries.iter().filter_map(|entry| entry.tensor.as_ref().ok()) {
+        tensor.in_order(quantool::tensor::Order::C).open(engine)?.copy(engine, Phase::Compute, &|_, _| Ok(()))?;
+        if tensor.params.is_some() {
+            (Dequantizer::default().plan(tensor)?.run)(engine, &[&|_, _| Ok(())])?;
+        }
+    }
+    Ok(())
+}
+
+fn fuzz_files(names: &[&str]) {
+    let samples = Vec::from_iter(names.iter().map(|name| std::fs::read(fixture(name)).unwrap()));
+    fuzz(&samples, |engine, _, bytes| {
+        let input = Input::of_region(engine, bytes.into(), "mutant", None)?;
+        _ = ParamsFile::of_entries(engine, &input.entries);
+        read_all(engine, &input)
+    });
+}
+
+#[test]
+fn npy_headers() {
+    fuzz_files(&[
+        "kinds/fortran.npy",
+        "kinds/big-endian.npy",
+        "kinds/version3.npy",
+        "kinds/record.npy",
+        "kinds/scalar.npy",
+        "kinds/empty.npy",
+    ]);
+}
+
+#[test]
+fn archives_and_parameters() {
+    fuzz_files(&["format-1/stream.npy", "format-1/beside.npy.params.npz", "format-1/inside.npz", "kinds/deflated.npz"]);
+}
+
+#[test]
+fn safetensors_headers() {
+    fuzz_files(&["format-1/inside.safetensors", "kinds/float8.safetensors"]);
+}
+
+#[test]
+fn hex() {
+    let samples = [b"// a\r\n@0\r\n7F 80 /* b */ f_f\n@3\n1\n".to_vec(), b"0a\n".repeat(70), b"1f\r\n".repeat(70)];
+    let words = [(DType::I8, 8), (DType::I16, 12), (DType::U8, 5), (DType::F64, 64)];
+    fuzz(&samples, |engine, _, bytes| {
+        let (storage, bits) = words[bytes.len() % 4];
+        let options = Headerless { word: WordType { storage, bits }, format: None, shape: None };
+        read_all(engine, &Input::of_region(engine, bytes.into(), "mutant", Some((&options, Format::Hex)))?)
+    });
+}
+
+#[test]
+fn model_configs() {
+    let sandbox = Sandbox::with_fixtures();
+    sandbox.run("quantize model --dtype int4 --asymmetric -o packed");
+    let names = [
+        "model/config.json",
+        "model/model.safetensors.index.json",
+        "packed/config.json",
+        "packed/model-00002-of-00002.safetensors",
+    ];
+    let samples = names.map(|name| sandbox.read(name));
+    fuzz(&samples, |engine, index, bytes| {
+        sandbox.write(names[index], bytes);
+        let outcome = Folder::open(engine, sandbox.path(names[index]).parent().unwrap()).and_then(|folder| {
+            read_all(engine, &folder.input)?;
+            match index < 2 {
+                true => Conversion::quantize(&folder, &Layout::new(Request::default(), false)?, &Selection::default())?
+                    .size(),
+                false => Conversion::dequantize(&folder)?.size(),
+            }
+        });
+        sandbox.write(names[index], &samples[index]);
+        outcome.map(drop)
+    });
+}

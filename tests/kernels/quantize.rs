@@ -1,0 +1,111 @@
+use crate::common::array::decode;
+use crate::common::reference::{Quantizer, near_ties};
+use crate::{awkward, modes};
+use quantool::kernel::scalar::{Rounding, Rule};
+use quantool::kernel::{self, Isa, Operand, Working};
+use quantool::tensor::CodeType;
+
+/// `params` are scales and zero points: one of each, or one per element.
+fn check<T: Working>(x: &[T], [scales, zeros]: [&[T]; 2], code: CodeType, (quantizer, mode): (Quantizer, Rounding)) {
+    let ((lo, hi), size) = (code.range(false), code.storage().size());
+    let quantizer = Quantizer { lo: lo.into(), hi: hi.into(), double: size_of::<T>() == 8, ..quantizer };
+    let Quantizer { reciprocal: multiply, zero_point_first, wrap, .. } = quantizer;
+    let rule = Rule { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan: true };
+    let factors = Vec::from_iter(scales.iter().map(|&scale| if multiply { T::ONE / scale } else { scale }));
+    let params = [&factors[..], zeros]
+        .map(|values| if values.len() == 1 { Operand::One(values[0]) } else { Operand::Each(values) });
+    let expected =
+        (0..x.len()).map(|at| quantizer.code(x[at].wide(), scales[at % scales.len()].wide(), params[1].at(at).wide()));
+    let expected = Vec::from_iter(expected.flat_map(|code| code.to_le_bytes().into_iter().take(size)));
+    for isa in Isa::available() {
+        let mut room = vec![0_u32; x.len()];
+        let out = &mut bytemuck::cast_slice_mut(&mut room)[..expected.len()];
+        assert!(kernel::quantize(isa, &rule, x, params, &[], out));
+        if *out != expected[..] {
+            let at = out.iter().zip(&expected).position(|(a, b)| a != b).unwrap() / size;
+            panic!("{isa:?} {code} {quantizer:?}: element {at}, {:?}", x[at]);
+        }
+    }
+}
+
+pub fn check_int8(x: &[f32]) {
+    modes().for_each(|(index, mode)| {
+        check(x, [&[1.0], &[0.0]], CodeType::INT8, (Quantizer { mode: index, ..Quantizer::INT8 }, mode))
+    });
+}
+
+fn check_every_arithmetic<T: Working>() {
+    let mut random = fastrand::Rng::with_seed(11);
+    for name in ["int2", "uint4", "int8", "uint8", "int12", "uint16", "int24", "int32"] {
+        let code: CodeType = name.parse().unwrap();
+        for ((index, mode), flags) in modes().flat_map(|mode| (0..8).map(move |flags| (mode, flags))) {
+            let (reciprocal, zero_point_first, wrap) = (flags & 1 > 0, flags & 2 > 0, flags & 4 > 0);
+            let scale = [0.25, 0.0235, 3.0][random.usize(..3)];
+            let values =
+                near_ties(random.u64(..), scale, 520).into_iter().chain(awkward(40).into_iter().map(f64::from));
+            let x = Vec::from_iter(values.filter(|x| !wrap || x.abs() < 1e36).map(T::of));
+            let (lo, hi) = if code.has_zero_point() { code.range(false) } else { (0, 0) };
+            let [scales, zeros] = [0; 2].map(|_| if random.bool() { 1 } else { x.len() });
+            let scales = Vec::from_iter((0..scales).map(|at| T::of(scale * (1 + at % 3) as f64)));
+            let zeros = Vec::from_iter((0..zeros).map(|_| T::of(random.i32(lo..=hi).into())));
+            let quantizer = Quantizer { mode: index, reciprocal, zero_point_first, wrap, ..Quantizer::INT8 };
+            check(&x, [&scales, &zeros], code, (quantizer, mode));
+            // Without a NaN, the fused loop keeps the job.
+            let x = Vec::from_iter(x.into_iter().map(|x| x.only_if(!x.is_nan())));
+            check(&x, [&scales, &zeros], code, (quantizer, mode));
+        }
+    }
+}
+
+#[test]
+fn every_arithmetic_in_float32() {
+    check_every_arithmetic::<f32>();
+}
+
+#[test]
+fn every_arithmetic_in_float64() {
+    check_every_arithmetic::<f64>();
+}
+
+#[test]
+fn a_tail_quantizes_like_the_body_and_huge_values_saturate() {
+    let x = Vec::from_iter((0..140).map(|index| [2.5, -0.5, 0.499_999_97, 3e9, -3e38][index % 5]));
+    (0..136).for_each(|len| check_int8(&x[len % 4..][..len]));
+}
+
+#[test]
+fn every_16_bit_float_quantizes_exactly() {
+    for kind in ["f2", "V2"] {
+        check_int8(&Vec::from_iter((0..=u16::MAX).map(|bits| decode(kind, &bits.to_le_bytes()) as f32)));
+    }
+}
+
+#[test]
+fn a_nan_is_found_at_any_position() {
+    let rule = Rule {
+        lo: -128,
+        hi: 127,
+        mode: Rounding::Even,
+        multiply: false,
+        zero_point_first: false,
+        wrap: false,
+        admit_nan: false,
+    };
+    for (isa, at) in Isa::available().flat_map(|isa| (0..99).map(move |at| (isa, at))) {
+        let mut x = [1e9; 99];
+        x[at] = -f32::NAN;
+        assert!(!kernel::quantize(isa, &rule, &x, [1.0, 0.0].map(Operand::One), &[], &mut [0; 99]), "{isa:?} {at}");
+    }
+}
+
+#[test]
+fn dequantizing_rounds_once_and_stays_finite() {
+    let codes = Vec::from_iter((-128..128).map(|code| code as f32));
+    for (isa, scale) in Isa::available().flat_map(|isa| [0.0235, 1e-44, 3e36, 0.0].map(|scale| (isa, scale))) {
+        let mut values = codes.clone();
+        kernel::dequantize(isa, &mut values, [scale, 7.0].map(Operand::One));
+        assert!(
+            values.iter().zip(&codes).all(|(value, code)| *value == ((code - 7.0) * scale).clamp(f32::MIN, f32::MAX))
+        );
+    }
+}
