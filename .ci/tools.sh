@@ -37,3 +37,14 @@ cargo_with_std() {
   need_conda "rust-src-$version" "rust-src=$version"
   RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$TOOLS/rust-src-$version/lib/rustlib/src/rust/library cargo "$@"
 }
+
+# Runs cargo for AArch64 under qemu. rustup's own target serves where it can be installed.
+cargo_aarch64() {
+  local target=aarch64-unknown-linux-gnu path=$PATH
+  if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
+    need_conda rust-aarch64 rust=1.94.0 rust-std-$target=1.94.0
+    path=$TOOLS/rust-aarch64/bin:$PATH
+  fi
+  PATH=$path CARGO_TARGET_DIR=target/cross CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" cargo "$@" --target $target
+}

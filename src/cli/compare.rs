@@ -144,7 +144,7 @@ fn tabulate(out: &mut dyn Write, all: &[Comparison]) -> Result<()> {
             ]
         });
         let note = it.problem.clone().unwrap_or(if it.passed { "" } else { "FAIL" }.into());
-        [&[it.name.clone()], &figures.unwrap_or_default()[..], &[note]].concat()
+        [std::slice::from_ref(&it.name), &figures.unwrap_or_default()[..], &[note]].concat()
     };
     let headings = ["tensor", "SQNR dB", "worst row", "max error", "differ", "zeroed", ""];
     terminal::table(out, &headings, 1..6, &Vec::from_iter(all.iter().map(row)))?;

@@ -52,6 +52,7 @@ impl Args {
             return describe(engine, if input.lone { &input.label } else { name }, tensor);
         }
         let sizes: Vec<usize> = input.entries.iter().map(Entry::bytes).collect();
+        engine.monitor.planned(sizes.iter().sum());
         let measure = |engine: &Engine, tensor: &Tensor| Statistics::of(engine, &tensor.open(engine)?);
         let all = engine.map_tensors(&sizes, |engine, index| {
             input.entries[index].tensor.as_ref().ok().map(|it| measure(engine, it)).transpose()

@@ -148,6 +148,7 @@ impl Command {
 
 pub fn main() -> ExitCode {
     os::handle_signals();
+    os::allow_many_files();
     // Unwinding one thread would leave the others waiting for its turn.
     std::panic::set_hook(Box::new(|fault| {
         _ = writeln!(io::stderr(), "quantool: this is a fault in quantool, please report it: {fault}");

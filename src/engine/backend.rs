@@ -42,7 +42,7 @@ impl Backend {
         fn round<T: Working>(mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> ();
         fn extremum<W: Pod>(which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> ();
         fn quantize<T: Working>(rule: &Rule, x: &[T], params: [Operand<T>; 2], noise: &[T], out: &mut [u8]) -> bool;
-        fn dequantize<T: Working>(codes: &mut [T], params: [Operand<T>; 2]) -> ();
+        fn dequantize<T: Working>(dtype: DType, codes: &[u8], params: [Operand<T>; 2], out: &mut [T]) -> ();
         fn best_fractions<T: Working>(search: &Search<T>, x: &[T], ends: &[u32], peaks: [&[T]; 2], out: &mut [T]) -> ();
     }
 }

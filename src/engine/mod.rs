@@ -159,7 +159,6 @@ impl Engine {
         work: impl Fn(&Engine, usize) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let total: usize = sizes.iter().sum();
-        self.monitor.planned(total);
         let limit = (total / self.threads / 4).max(CHUNK / 4);
         let (small, large): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&index| sizes[index] <= limit);
         let results: Vec<Mutex<Option<R>>> = sizes.iter().map(|_| Mutex::default()).collect();

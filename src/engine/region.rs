@@ -2,14 +2,14 @@
 
 use super::{Engine, Space, lock, os};
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 /// Below this, reading is quicker than mapping.
-const SMALL_FILE: u64 = 128 << 10;
+const SMALL_FILE: u64 = 16 << 10;
 /// The most that touching one byte can map.
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -21,14 +21,12 @@ pub struct Region {
 
 enum Backing {
     Memory(Vec<u8>),
-    Mapped {
-        map: os::Map,
-        file: File,
-        label: String,
-        /// The huge pages that have been read since pages were last dropped.
-        touched: Mutex<BTreeSet<usize>>,
-    },
+    Mapped { map: Arc<os::Map>, file: File, label: String },
 }
+
+/// The huge pages that have been read since pages were last dropped, by the address of their map and their
+/// index in it. One list serves all files, so that memory does not grow with their number.
+static TOUCHED: Mutex<BTreeMap<(usize, usize), Weak<os::Map>>> = Mutex::new(BTreeMap::new());
 
 impl From<Vec<u8>> for Region {
     fn from(bytes: Vec<u8>) -> Self {
@@ -48,10 +46,7 @@ impl Region {
         let map = os::Map::new(&file, label).context("cannot map it into memory")?;
         file.seek(io::SeekFrom::End(0))?;
         let range = map.len().min(start as usize)..map.len();
-        Ok(Self {
-            range,
-            backing: Arc::new(Backing::Mapped { map, file, label: label.into(), touched: Mutex::default() }),
-        })
+        Ok(Self { range, backing: Arc::new(Backing::Mapped { map: Arc::new(map), file, label: label.into() }) })
     }
 
     /// `bytes`, which were read from `stream`, and up to `limit` more bytes of it.
@@ -104,30 +99,28 @@ impl Region {
 
     /// Notes that `range` has been read.
     pub fn release(&self, engine: &Engine, range: Range<usize>) -> Result<()> {
-        let Backing::Mapped { map, file, label, touched } = &*self.backing else { return Ok(()) };
+        let Backing::Mapped { map, file, label } = &*self.backing else { return Ok(()) };
         let (start, end) = (self.range.start + range.start, self.range.start + range.end);
-        let mut touched = lock(touched);
-        touched.extend(start / HUGE_PAGE..=end / HUGE_PAGE);
+        let mut touched = lock(&TOUCHED);
+        touched.extend(
+            (start / HUGE_PAGE..=end / HUGE_PAGE).map(|page| ((map.as_ptr().addr(), page), Arc::downgrade(map))),
+        );
         // Dropping pages interrupts every core, so it is done in batches.
-        let due = Vec::from_iter(if touched.len() > 4 + engine.threads {
+        let due = Vec::from_iter(if touched.len() > 6 + engine.threads {
             std::mem::take(&mut *touched)
         } else {
-            BTreeSet::new()
+            BTreeMap::new()
         });
         drop(touched);
-        for run in due.chunk_by(|page, next| page + 1 == *next) {
-            map.forget(run[0] * HUGE_PAGE..map.len().min((run[0] + run.len()) * HUGE_PAGE));
+        for run in due.chunk_by(|((map, page), _), (next, _)| (*map, page + 1) == *next) {
+            let ((_, last), map) = &run[run.len() - 1];
+            if let Some(map) = map.upgrade() {
+                map.forget(((last + 1 - run.len()) * HUGE_PAGE).min(map.len())..map.len().min((last + 1) * HUGE_PAGE));
+            }
         }
         // A file that shrinks raises SIGBUS, except within its new last page, which reads as zeros.
         ensure!(range.end < self.len() || file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);
         Ok(())
-    }
-
-    /// Lets the pages of the whole file go, for one that will not be read again soon.
-    pub fn forget(&self) {
-        if let Backing::Mapped { map, .. } = &*self.backing {
-            map.forget(0..map.len());
-        }
     }
 
     /// Copies without mapping pages, for small pieces that lie far apart.

@@ -127,6 +127,7 @@ impl<'a> Archive<'a> {
             let offset = archive.layout.offsets[first];
             step.write(&engine.writing_at(offset), &Vec::from_iter(sinks.iter().map(|sink| &**sink)))
         };
+        engine.monitor.planned(sizes.iter().sum());
         engine.map_tensors(&sizes, run).map(drop)
     }
 

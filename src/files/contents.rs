@@ -69,8 +69,9 @@ pub fn read_npz(engine: &Engine, region: &Region, label: &str) -> Result<(Vec<En
     Ok((params::join(entries, notes)?, metadata))
 }
 
-pub fn read_safetensors(region: &Region, label: &str) -> Result<(Vec<Entry>, Metadata)> {
+pub fn read_safetensors(engine: &Engine, region: &Region, label: &str) -> Result<(Vec<Entry>, Metadata)> {
     let safetensors::Contents { records, mut metadata } = safetensors::read(region.bytes())?;
+    region.release(engine, 0..records.first().map_or(0, |(_, record)| record.data_offsets[0] as usize))?;
     let mut entries = Vec::with_capacity(records.len());
     for (name, record) in records {
         let stored = region.slice(record.data_offsets[0] as usize..record.data_offsets[1] as usize);

@@ -57,7 +57,7 @@ impl Input {
             let headerless = reading.headerless.and_then(|options| Some((options, options.format_of(path)?)));
             // Files such as those of /proc claim a size of 0, and are read like pipes.
             if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
-                return Self::of_stream(engine, file, &label, headerless, reading.streaming);
+                return Self::of_stream(engine, file, &label, headerless, reading);
             }
             let mut input = Self::of_region(engine, Region::of_file(file, &label)?, &label, headerless)?;
             if !standard && !reading.without_params {
@@ -80,7 +80,7 @@ impl Input {
         let format = Format::sniff(region.bytes())?;
         let (entries, metadata) = match format {
             Format::Npz => contents::read_npz(engine, &region, label)?,
-            Format::Safetensors => contents::read_safetensors(&region, label)?,
+            Format::Safetensors => contents::read_safetensors(engine, &region, label)?,
             _ => (contents::read_npy(engine, &region, label, 0)?, Metadata::new()),
         };
         Ok(Self::new(label.into(), format, entries, metadata))
@@ -91,7 +91,7 @@ impl Input {
         file: File,
         label: &str,
         headerless: Option<(&Headerless, Format)>,
-        streaming: bool,
+        reading: Reading,
     ) -> Result<Self> {
         os::widen_pipe(&file);
         let mut start = Vec::new();
@@ -100,7 +100,7 @@ impl Input {
             start = npy::take_header(start.chain(&file))?;
             let npy::Parsed { header, big_endian } = npy::Parser::default().parse(&start)?;
             // Integers may be codes, which only what follows them can tell.
-            if streaming && !header.dtype.is_integer() {
+            if reading.streaming && (reading.without_params || !header.dtype.is_integer()) {
                 let pipe = Arc::new(Pipe::new(file));
                 let tensor = Tensor::new(header, label, Source::Pipe(pipe.clone()), big_endian);
                 return Ok(Self { pipe: Some(pipe), ..Self::of_tensor(Format::Npy, tensor) });
@@ -158,9 +158,14 @@ impl Input {
         let read = || {
             let mut start = Vec::new();
             (&pipe.file).take(npy::MAGIC.len() as u64).read_to_end(&mut start)?;
-            // Of anything but an array, a little is enough to complain about.
-            let limit = if start == npy::MAGIC { u64::MAX } else { 1 << 20 };
-            contents::read_npy(engine, &Region::of_stream(start, &pipe.file, limit)?, &self.label, 1)
+            let format = Format::sniff(&start).ok();
+            // Of anything unknown, a little is enough to complain about.
+            let rest = Region::of_stream(start, &pipe.file, if format.is_some() { u64::MAX } else { 1 << 20 })?;
+            if format == Some(Format::Npz) && self.only()?.header.dtype.is_integer() {
+                // Codes are only streamed when other parameters are given.
+                return ParamsFile::read(engine, &rest, &self.label).map(|_| Vec::new());
+            }
+            contents::read_npy(engine, &rest, &self.label, 1)
         };
         read().with_context(|| self.label.clone())
     }

@@ -65,10 +65,7 @@ impl Destination {
             let archive = Format::of_output(path)?.is_none_or(|format| format == Format::Npz);
             ensure!(archive, "--save-params writes a .npz archive; give {} that extension", path.display());
         }
-        ensure!(
-            self.params != ParamsTo::Nowhere || !codes.is_empty() || several,
-            "{label}: --bare needs quantized input"
-        );
+        ensure!(self.params != ParamsTo::Nowhere || !codes.is_empty(), "{label}: --bare needs quantized input");
         let packable =
             format == Format::Raw && matches!(codes[..], [codes] if matches!(codes.scheme.code.bits(), 2 | 4));
         ensure!(!self.pack || packable, "--pack needs raw output and codes of 2 or 4 bits");

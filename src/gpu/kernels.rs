@@ -1,10 +1,10 @@
 //! The GPU's kernels, with the signatures of their namesakes in `crate::kernel`.
 
-use super::abi::THREAD_BYTES;
+use super::abi::{Integer, QUANTIZE_SHARE, share};
 use super::driver::{Gpu, Launch};
 use crate::kernel::scalar::{Extremum, Rounding, Rule, Search};
 use crate::kernel::{Operand, Working};
-use crate::tensor::DType;
+use crate::tensor::{Class, DType};
 use anyhow::Result;
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
 
@@ -20,27 +20,26 @@ fn either<'a, T: Pod>(operand: &'a Operand<T>) -> (&'a [u8], bool) {
 }
 
 impl Gpu {
-    /// Runs a kernel that gives one element of `out` for each of its first input, which is of `dtype`.
+    /// Runs the kernel for `dtype` that gives `count` elements, `share` of them per thread.
     fn elementwise<S>(
         &self,
-        name: &str,
-        dtype: DType,
-        settings: S,
+        (name, dtype, settings): (&str, DType, S),
+        (count, share): (usize, usize),
         inputs: &[(&[u8], bool)],
         out: &mut [u8],
     ) -> Result<bool> {
-        let (kernel, bytes) = (format!("{name}_{}", dtype.short_name()), inputs[0].0.len());
-        let out_size = out.len().checked_div(bytes / dtype.size()).unwrap_or(1);
-        self.run(Launch { kernel, settings, inputs, threads: bytes.div_ceil(THREAD_BYTES), out_size }, out)
+        let (kernel, out_size) = (format!("{name}_{}", dtype.short_name()), out.len() / count.max(1));
+        self.run(Launch { kernel, settings, inputs, threads: count.div_ceil(share), out_size }, out)
     }
 
     pub fn round<T: Working>(&self, mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> Result<()> {
-        self.elementwise("round", T::DTYPE, mode, &[each(x), each(noise)], cast_slice_mut(out)).map(drop)
+        let inputs = [each(x), each(noise)];
+        self.elementwise(("round", T::DTYPE, mode), (x.len(), share::<T>()), &inputs, cast_slice_mut(out)).map(drop)
     }
 
     pub fn extremum<W: Pod>(&self, which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> Result<()> {
-        let dtype = if dtype == DType::Bool { DType::U8 } else { dtype };
-        self.elementwise("extremum", dtype, which, &[each(a), either(&b)], cast_slice_mut(out)).map(drop)
+        let kernel = ("extremum", if dtype == DType::Bool { DType::U8 } else { dtype }, which);
+        self.elementwise(kernel, (a.len(), share::<W>()), &[each(a), either(&b)], cast_slice_mut(out)).map(drop)
     }
 
     pub fn quantize<T: Working>(
@@ -51,19 +50,21 @@ impl Gpu {
         noise: &[T],
         out: &mut [u8],
     ) -> Result<bool> {
-        self.elementwise(
-            "quantize",
-            T::DTYPE,
-            *rule,
-            &[each(x), either(&params[0]), either(&params[1]), each(noise)],
-            out,
-        )
+        let inputs = [each(x), either(&params[0]), either(&params[1]), each(noise)];
+        self.elementwise(("quantize", T::DTYPE, *rule), (x.len(), QUANTIZE_SHARE), &inputs, out)
     }
 
-    pub fn dequantize<T: Working>(&self, codes: &mut [T], params: [Operand<T>; 2]) -> Result<()> {
-        let loaded = codes.to_vec();
-        let inputs = [each(&loaded), either(&params[0]), either(&params[1])];
-        self.elementwise("dequantize", T::DTYPE, 0_u8, &inputs, cast_slice_mut(codes)).map(drop)
+    pub fn dequantize<T: Working>(
+        &self,
+        dtype: DType,
+        codes: &[u8],
+        params: [Operand<T>; 2],
+        out: &mut [T],
+    ) -> Result<()> {
+        let integer = Integer { size: dtype.size() as u8, signed: dtype.class() == Class::Signed };
+        let inputs = [each(codes), either(&params[0]), either(&params[1])];
+        self.elementwise(("dequantize", T::DTYPE, integer), (out.len(), share::<T>()), &inputs, cast_slice_mut(out))
+            .map(drop)
     }
 
     pub fn best_fractions<T: Working>(

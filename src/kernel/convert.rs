@@ -11,30 +11,15 @@ use std::fmt::Debug;
 /// A working type as the host sees it.
 pub trait Working: Real + Pod + Debug + Send + Sync {
     const DTYPE: DType;
-    /// `as`, which rounds once. Going through float64 would round twice.
-    fn of_i64(value: i64) -> Self;
-    fn of_u64(value: u64) -> Self;
 }
 
-macro_rules! working {
-    ($float:ty, $dtype:ident) => {
-        impl Working for $float {
-            const DTYPE: DType = DType::$dtype;
-
-            #[inline(always)]
-            fn of_i64(value: i64) -> Self {
-                value as Self
-            }
-
-            #[inline(always)]
-            fn of_u64(value: u64) -> Self {
-                value as Self
-            }
-        }
-    };
+impl Working for f32 {
+    const DTYPE: DType = DType::F32;
 }
-working!(f32, F32);
-working!(f64, F64);
+
+impl Working for f64 {
+    const DTYPE: DType = DType::F64;
+}
 
 const STAGE: usize = 512;
 /// The lowest bit of a 64-bit integer that float64 always has room for.

@@ -47,13 +47,13 @@ fn fold_runs<'a, T: Working>(
     [mut a, mut b]: [&'a mut [T]; 2],
 ) -> &'a mut [T] {
     let (runs, first) = (x.len() / run, &mut *a);
-    if run % 2 == 0 {
+    if run.is_multiple_of(2) {
         run /= 2;
         halve(isa, x, side, first);
     } else {
         vectorized!(isa => first.iter_mut().zip(x).for_each(|(out, x)| *out = x.on_side(side)));
     }
-    while run % 2 == 0 {
+    while run.is_multiple_of(2) {
         halve(isa, &a[..runs * run], Side::Above, b);
         swap(&mut a, &mut b);
         run /= 2;

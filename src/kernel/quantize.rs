@@ -1,7 +1,8 @@
 //! Values to codes, and codes to values.
 
 use super::scalar::{self, Rounding, Rule, with_constant_mode};
-use super::{Isa, Operand, Working, isa::vectorized, operand::with_form, pieces, round, with_word};
+use super::{Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, with_word};
+use crate::tensor::DType;
 use bytemuck::cast_slice_mut;
 
 const STAGE: usize = 512;
@@ -16,7 +17,7 @@ pub fn quantize<T: Working>(
     noise: &[T],
     out: &mut [u8],
 ) -> bool {
-    let common = rule.is_small() && !rule.zero_point_first && rule.mode != Rounding::Stochastic && out.len() == x.len();
+    let common = rule.is_common() && out.len() == x.len();
     if common && fused(isa, *rule, x, factor, zero, out) {
         return true;
     }
@@ -86,10 +87,11 @@ fn finish<T: Working>(isa: Isa, rule: Rule, rounded: &[T], zero: Operand<T>, out
     })))
 }
 
-/// Turns codes, already loaded as floats, into their values.
-pub fn dequantize<T: Working>(isa: Isa, codes: &mut [T], [scale, zero]: [Operand<T>; 2]) {
+/// Writes the values of `codes`, which are integers of `dtype`.
+pub fn dequantize<T: Working>(isa: Isa, dtype: DType, codes: &[u8], [scale, zero]: [Operand<T>; 2], out: &mut [T]) {
+    load(isa, dtype, codes, out);
     with_form!(scale => with_form!(zero => vectorized!(isa => {
-        for ((code, scale), zero) in codes.iter_mut().zip(scale).zip(zero) {
+        for ((code, scale), zero) in out.iter_mut().zip(scale).zip(zero) {
             *code = scalar::value(*code, scale, zero);
         }
     })))

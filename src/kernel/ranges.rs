@@ -1,7 +1,7 @@
 //! From ranges to parameters, and the search for the best range.
 
 use super::scalar::{Recipe, Rounding, Search, with_constant_mode};
-use super::{Isa, Operand, Working, dot, isa::vectorized, pieces};
+use super::{Isa, Level, Operand, Working, dot, isa::vectorized, pieces};
 
 /// See [`Recipe::derive`].
 pub fn derive<T: Working>(isa: Isa, recipe: Recipe<T>, above: &mut [T], below: &mut [T], scales: &mut [T]) {
@@ -18,6 +18,8 @@ pub fn best_fractions<T: Working>(
     out: &mut [T],
 ) {
     let search = *search;
+    // Division is no faster on AVX-512, and its wide loads stall on the stores that set up each group.
+    let isa = Level::Avx2.detect().filter(|_| isa.level() == Level::Avx512).unwrap_or(isa);
     with_constant_mode!(search.rule.mode, MODE => vectorized!(isa => {
         let (rounder, mut start) = (isa.rounder(MODE), 0);
         for (group, &end) in ends.iter().enumerate() {

@@ -77,9 +77,7 @@ impl Folder {
             let read = || {
                 let region = Region::of_file(open_file(&path.join(name)).context("cannot open this shard")?, &label)?;
                 ensure!(Format::sniff(region.bytes())? == Format::Safetensors, "it is not a safetensors file");
-                let contents = read_safetensors(&region, &label)?;
-                region.forget();
-                Ok(contents)
+                read_safetensors(engine, &region, &label)
             };
             let (found, metadata) = read().with_context(|| label.clone())?;
             homes.extend(found.iter().map(|entry| (entry.name.clone(), shards.len())));

@@ -86,7 +86,7 @@ impl Layout {
         let block = self.block.map_or(columns.max(1), NonZeroUsize::get);
         let fits = |len: usize, what: &str, step: usize| {
             ensure!(
-                len % step == 0 && len > 0,
+                len.is_multiple_of(step) && len > 0,
                 "{}: its {len} {what} are not a multiple of {step}; change --block, or --exclude it",
                 tensor.label
             );

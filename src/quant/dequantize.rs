@@ -3,7 +3,7 @@
 use super::{Given, Precision, Table};
 use crate::engine::{Engine, Sink};
 use crate::files::{Tensor, Transform, Work};
-use crate::kernel::{self, Working, with_real};
+use crate::kernel::{Working, with_real};
 use crate::math::{convert_checked, map_tiles};
 use crate::tensor::{CodeType, DType, Grouping, Header, Spread};
 use anyhow::{Context, Result, ensure};
@@ -75,9 +75,8 @@ impl Decoder {
         rooms: [&mut [T]; 2],
         out: &mut [T],
     ) -> Result<()> {
-        kernel::load(engine.isa, self.codes, codes, out);
         let [a, b] = rooms;
-        engine.backend.dequantize(out, table.rows().operands(engine.isa, &self.spread, tile, [a, b]))
+        engine.backend.dequantize(self.codes, codes, table.rows().operands(engine.isa, &self.spread, tile, [a, b]), out)
     }
 
     fn run<T: Working>(&self, engine: &Engine, tensor: &Tensor, dtype: DType, sink: &Sink) -> Result<()> {

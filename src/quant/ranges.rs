@@ -161,7 +161,8 @@ impl<'a, T: Working> Deriver<'a, T> {
         let mut above: Vec<T> = bytemuck::zeroed_vec(groups);
         let mut below: Vec<T> = bytemuck::zeroed_vec(if self.recipe.symmetric { 0 } else { groups });
         let all = Mutex::new(Peaks { above: &mut above, below: &mut below, first: 0 });
-        samples.iter().try_for_each(|sample| self.scan(engine, sample, &all))?;
+        let sizes: Vec<usize> = samples.iter().map(|sample| sample.data.header.bytes()).collect();
+        engine.map_tensors(&sizes, |engine, index| self.scan(engine, &samples[index], &all))?;
         self.narrow_ranges(engine, samples, &all)?;
         let pass = Pass { chunk: 1 << 16, ..Pass::new(Phase::Calibrate, groups, size_of::<T>()) };
         let belows = below.chunks_mut(pass.chunk).chain(std::iter::repeat_with(Default::default));

@@ -43,6 +43,7 @@ pub fn compare(
         }
     };
     let sizes: Vec<usize> = pairs.iter().map(|[entry, _]| entry.map_or(0, Entry::bytes)).collect();
+    engine.monitor.planned(sizes.iter().sum());
     engine.map_tensors(&sizes, |engine, index| {
         let [left, right] = pairs[index];
         let (errors, problem) = match (left, right) {

@@ -20,7 +20,9 @@ impl Histogram {
     /// Empty rows from `min` to `max`. They fall on integers if the values are `whole`.
     pub(super) fn spanning(min: f64, max: f64, whole: bool) -> Self {
         let step = max / (ROWS - 1.0) - min / (ROWS - 1.0);
-        let step = if step == 0.0 {
+        // Rows must be far enough apart for their parts to be told apart in float64.
+        let step = step.max(max.abs().max(min.abs()) * 1e-12).max(1e-305);
+        let step = if min == max {
             min.abs().max(1.0)
         } else if whole {
             step.ceil()

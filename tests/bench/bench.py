@@ -116,7 +116,9 @@ def report(cases: list[Case], arguments: argparse.Namespace) -> list[Result]:
     mean = lambda ratio: statistics.geometric_mean(map(ratio, results))
     if results and not arguments.alone:
         warm, script = mean(lambda it: it.warm[0] / it.ours), mean(lambda it: it.script[0] / it.ours)
-        print(f"| **geometric mean** | | {mean(lambda it: it.ours / it.bare):.2f} | | {warm:.1f}x | | {script:.1f}x |\n")
+        print(
+            f"| **geometric mean** | | {mean(lambda it: it.ours / it.bare):.2f} | | {warm:.1f}x | | {script:.1f}x |\n"
+        )
     return results
 
 
@@ -159,7 +161,10 @@ def kernels_of_peers() -> None:
     x = np.load(make("1MiB")).ravel()[: 1 << 17]
     for name, job in [
         ("ONNX Runtime's QuantizeLinear", lambda x: session.run(None, {"x": x})),
-        ("PyTorch's quantize_per_tensor", lambda x: torch.quantize_per_tensor(torch.from_numpy(x), 0.04, 0, torch.qint8)),
+        (
+            "PyTorch's quantize_per_tensor",
+            lambda x: torch.quantize_per_tensor(torch.from_numpy(x), 0.04, 0, torch.qint8),
+        ),
     ]:
         whole, call = (median_ms(lambda x=part, job=job: job(x), lambda: None) for part in (x, x[:1]))
         print(f"{name}, less the cost of the call: {x.size / (whole - call) / 1e6:.1f} billion elements a second.")

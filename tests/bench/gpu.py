@@ -38,7 +38,10 @@ def search(x: torch.Tensor) -> torch.Tensor:
 
 def kernels() -> None:
     x, y, out = (torch.randn(1 << 26, device="cuda") for _ in range(3))
-    codes, halves = torch.quantize_per_tensor(x, 0.04, 0, torch.qint8), [[x.to(t), y.to(t)] for t in (torch.half, torch.bfloat16)]
+    codes, halves = (
+        torch.quantize_per_tensor(x, 0.04, 0, torch.qint8),
+        [[x.to(t), y.to(t)] for t in (torch.half, torch.bfloat16)],
+    )
     print(f"| PyTorch on {torch.cuda.get_device_name()} | ms |\n|---|--:|")
     for name, job in {
         "copy": lambda: out.copy_(x),

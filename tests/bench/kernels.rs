@@ -60,10 +60,7 @@ fn cpu() {
         let codes = &mut bytes[..TILE * if rule.hi > 127 { 2 } else { 1 }];
         row(name, |isa| kernel::quantize(isa, &rule, x, given, &[], codes));
     }
-    row("dequantize", |isa| {
-        kernel::load(isa, DType::I8, &bytes[..TILE], out);
-        kernel::dequantize(isa, out, given);
-    });
+    row("dequantize", |isa| kernel::dequantize(isa, DType::I8, &bytes[..TILE], given, out));
     row("floor", |isa| kernel::round(isa, Rounding::Floor, x, &[], out));
     row("fmax", |isa| {
         kernel::extremum::<u32>(isa, Extremum::Max, DType::F32, cast_slice(x), Operand::One(0), cast_slice_mut(out))
@@ -115,7 +112,7 @@ fn gpu() -> anyhow::Result<()> {
         report("fmax float32");
         gpu.round(Rounding::Floor, &x, &[], &mut out)?;
         report("floor");
-        gpu.dequantize(&mut out, given)?;
+        gpu.dequantize(DType::I8, &cast_slice(&x)[..x.len()], given, &mut out)?;
         report("dequantize");
         gpu.quantize(&rule(Rounding::Even, false, 127), &x, given, &[], &mut cast_slice_mut(&mut out)[..x.len()])?;
         report("quantize");

@@ -103,7 +103,8 @@ fn dequantizing_rounds_once_and_stays_finite() {
     let codes = Vec::from_iter((-128..128).map(|code| code as f32));
     for (isa, scale) in Isa::available().flat_map(|isa| [0.0235, 1e-44, 3e36, 0.0].map(|scale| (isa, scale))) {
         let mut values = codes.clone();
-        kernel::dequantize(isa, &mut values, [scale, 7.0].map(Operand::One));
+        let bytes = Vec::from_iter(codes.iter().map(|&code| code as i8 as u8));
+        kernel::dequantize(isa, CodeType::INT8.storage(), &bytes, [scale, 7.0].map(Operand::One), &mut values);
         assert!(
             values.iter().zip(&codes).all(|(value, code)| *value == ((code - 7.0) * scale).clamp(f32::MIN, f32::MAX))
         );

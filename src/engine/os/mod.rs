@@ -12,4 +12,4 @@ mod system;
 pub use fast::{preallocate, preallocate_unseen, widen_pipe};
 pub use map::{Map, SHRANK};
 pub use pending::{Pending, commit_all, commit_folder, follow_links, is_descriptor};
-pub use system::{handle_signals, is_same_file, read_at, stdin, stdout, write_at};
+pub use system::{allow_many_files, handle_signals, is_same_file, read_at, stdin, stdout, write_at};

@@ -2,6 +2,7 @@
 
 use super::{map::MAPS, pending::LEFTOVERS};
 use libc::{SIGBUS, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ, c_int, c_void, siginfo_t};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::{File, Metadata};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
@@ -40,6 +41,12 @@ pub fn is_same_file(path: &Path, other: &Path) -> bool {
 pub fn keep_owner(file: &File, old: &Metadata) {
     _ = fchown(file, None, Some(old.gid()));
     _ = fchown(file, Some(old.uid()), None);
+}
+
+/// Calibration may read thousands of files, and a model folder write as many.
+pub fn allow_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum.or(Some(10240)), ..limit });
 }
 
 /// Makes a signal remove the temporary files that have names, and a mapped file that shrinks an error.

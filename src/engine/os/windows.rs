@@ -35,6 +35,8 @@ pub fn is_same_file(path: &Path, other: &Path) -> bool {
 
 pub fn keep_owner(_file: &File, _old: &Metadata) {}
 
+pub fn allow_many_files() {}
+
 /// Windows does not let a mapped file shrink.
 pub fn handle_signals() {}
 

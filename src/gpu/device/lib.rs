@@ -15,7 +15,7 @@ mod kernel {
     pub mod scalar;
 }
 
-use abi::{Buffers, THREAD_BYTES};
+use abi::{Buffers, Integer, QUANTIZE_SHARE, share};
 use device::Thread;
 use kernel::scalar::{self, Extremum, FloatBits, Real, Rounder, Rounding, Rule, Search};
 
@@ -24,7 +24,7 @@ macro_rules! kernels {
     ($($name:ident<$type:ty>($thread:ident, $settings:ident: $kind:ty) $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
         pub extern "ptx-kernel" fn $name(buffers: Buffers, $settings: $kind) {
-            const N: usize = THREAD_BYTES / size_of::<$type>();
+            const N: usize = share::<$type>();
             if let Some($thread) = Thread::of(&buffers) {
                 $body
             }
@@ -36,10 +36,10 @@ macro_rules! kernels {
 kernels! {
     round_f32<f32>(thread, mode: Rounding) round::<f32, N>(thread, mode);
     round_f64<f64>(thread, mode: Rounding) round::<f64, N>(thread, mode);
-    quantize_f32<f32>(thread, rule: Rule) quantize::<f32, N>(thread, rule);
-    quantize_f64<f64>(thread, rule: Rule) quantize::<f64, N>(thread, rule);
-    dequantize_f32<f32>(thread, _unused: u8) dequantize::<f32, N>(thread);
-    dequantize_f64<f64>(thread, _unused: u8) dequantize::<f64, N>(thread);
+    quantize_f32<f32>(thread, rule: Rule) quantize::<f32, QUANTIZE_SHARE>(thread, rule);
+    quantize_f64<f64>(thread, rule: Rule) quantize::<f64, QUANTIZE_SHARE>(thread, rule);
+    dequantize_f32<f32>(thread, codes: Integer) dequantize::<f32, N>(thread, codes);
+    dequantize_f64<f64>(thread, codes: Integer) dequantize::<f64, N>(thread, codes);
     search_f32<f32>(thread, settings: Search<f32>) search(thread, settings);
     search_f64<f64>(thread, settings: Search<f64>) search(thread, settings);
     extremum_f16<u16>(thread, which: Extremum) pairs::<u16, N>(thread, |a, b| {
@@ -107,6 +107,16 @@ fn round<T: Real, const N: usize>(thread: Thread, mode: Rounding) {
 #[inline(always)]
 fn quantize<T: Real, const N: usize>(thread: Thread, rule: Rule) {
     let (mut x, factor, zero) = (thread.read::<T, N>(0), thread.read::<T, N>(1), thread.read::<T, N>(2));
+    if rule.is_common() && rule.mode == Rounding::Even && thread.buffers.out_size == 1 {
+        let (mut codes, mut any_bits) = ([0; N], T::ZERO);
+        for i in 0..N {
+            let code = rule.shifted_code(rule.quotient(x[i], factor[i]).native_even(), zero[i]);
+            (codes[i], any_bits) = (code.bits() as u8, any_bits.or_bits(code));
+        }
+        if any_bits.is_finite() {
+            return thread.write(codes);
+        }
+    }
     let mut any_refused = false;
     for i in 0..N {
         let refused;
@@ -126,8 +136,18 @@ fn quantize<T: Real, const N: usize>(thread: Thread, rule: Rule) {
 }
 
 #[inline(always)]
-fn dequantize<T: Real, const N: usize>(thread: Thread) {
-    let (mut codes, scale, zero) = (thread.read::<T, N>(0), thread.read::<T, N>(1), thread.read::<T, N>(2));
+fn dequantize<T: Real, const N: usize>(thread: Thread, Integer { size, signed }: Integer) {
+    let (scale, zero) = (thread.read::<T, N>(1), thread.read::<T, N>(2));
+    let mut codes = match (size, signed) {
+        (1, true) => thread.read::<i8, N>(0).map(|code| T::of(code.into())),
+        (1, false) => thread.read::<u8, N>(0).map(|code| T::of(code.into())),
+        (2, true) => thread.read::<i16, N>(0).map(|code| T::of(code.into())),
+        (2, false) => thread.read::<u16, N>(0).map(|code| T::of(code.into())),
+        (4, true) => thread.read::<i32, N>(0).map(|code| T::of_i64(code.into())),
+        (4, false) => thread.read::<u32, N>(0).map(|code| T::of_u64(code.into())),
+        (_, true) => thread.read::<i64, N>(0).map(T::of_i64),
+        (_, false) => thread.read::<u64, N>(0).map(T::of_u64),
+    };
     (0..N).for_each(|i| codes[i] = scalar::value(codes[i], scale[i], zero[i]));
     thread.write(codes);
 }

@@ -25,8 +25,14 @@ pub struct Rule {
 impl Rule {
     /// Whether [`Rule::shifted_code`] applies to float32.
     #[inline(always)]
-    pub fn is_small(&self) -> bool {
+    fn is_small(&self) -> bool {
         !self.wrap && self.hi <= 0xffff
+    }
+
+    /// Whether the code of any quotient but NaN is just its [`Rule::shifted_code`], once it is rounded.
+    #[inline(always)]
+    pub fn is_common(&self) -> bool {
+        self.is_small() && !self.zero_point_first && self.mode != Rounding::Stochastic
     }
 
     #[inline(always)]

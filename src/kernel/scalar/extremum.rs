@@ -27,13 +27,12 @@ macro_rules! float_bits {
         impl FloatBits for $bits {
             #[inline(always)]
             fn extremum(self, other: Self, which: Extremum, infinity: Self) -> Self {
-                let is_nan = |x: Self| x & Self::MAX > infinity;
-                // As integers, floats are in order unless both are negative, when the order is reversed.
-                let other_is_greater = (other > self) != (self & other < 0);
-                let winner = if other_is_greater == (which == Extremum::Max) { other } else { self };
-                let quiet_nan = infinity | infinity >> 1;
-                let survivor = if is_nan(other) { quiet_nan } else { other };
-                if is_nan(self) { survivor } else if is_nan(other) { self } else { winner }
+                // Maps floats to integers of the same order, and back.
+                let ordered = |x: Self| x ^ (x >> (Self::BITS - 1) & Self::MAX);
+                // A NaN gets the rank that always loses, which maps back to a quiet NaN.
+                let last = if which == Extremum::Max { Self::MIN } else { Self::MAX };
+                let rank = |x: Self| if x & Self::MAX > infinity { last } else { ordered(x) };
+                ordered(which.of_integers(rank(self), rank(other)))
             }
         }
     )*};

@@ -32,6 +32,9 @@ pub trait Real:
     const SHIFT: Self;
 
     fn of(value: f64) -> Self;
+    /// These round once, where going through float64 would round twice.
+    fn of_i64(value: i64) -> Self;
+    fn of_u64(value: u64) -> Self;
     fn wide(self) -> f64;
     fn bits(self) -> u64;
     fn of_bits(bits: u64) -> Self;
@@ -90,6 +93,8 @@ macro_rules! real {
 
             inlined! {
                 fn of(value: f64) -> Self { value as Self }
+                fn of_i64(value: i64) -> Self { value as Self }
+                fn of_u64(value: u64) -> Self { value as Self }
                 fn wide(self) -> f64 { self as f64 }
                 fn bits(self) -> u64 { self.to_bits() as u64 }
                 fn of_bits(bits: u64) -> Self { Self::from_bits(bits as $unsigned) }

@@ -11,6 +11,16 @@ const LANES: usize = 16;
 /// Summing in two levels keeps the rounding error of a long sum far below the margin.
 const TERMS: usize = 256;
 
+/// The last fraction is repeated to fill the lanes.
+const FRACTION_TABLE: &[f32; FRACTIONS.next_multiple_of(LANES)] = &{
+    let (mut table, mut index) = ([1.0 / FRACTIONS as f32; FRACTIONS.next_multiple_of(LANES)], 0);
+    while index < FRACTIONS {
+        table[index] = (FRACTIONS - index) as f32 / FRACTIONS as f32;
+        index += 1;
+    }
+    table
+};
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Search<T> {
@@ -31,16 +41,15 @@ impl<T: Real> Search<T> {
 
     #[inline(always)]
     pub fn fraction(candidate: usize) -> T {
-        T::of(f64::from((FRACTIONS as i32 - candidate as i32).max(1))) / T::of(FRACTIONS as f64)
+        T::of(FRACTION_TABLE[candidate].into())
     }
 
     /// The `N` candidates from `first` on, for a group whose range is `-below..=above`.
     #[inline(always)]
     pub fn candidates<const N: usize>(&self, above: T, below: T, first: usize) -> Candidates<T, N> {
         let mut all = Candidates { scale: [T::ZERO; N], factor: [T::ZERO; N], zero: [T::ZERO; N] };
-        for lane in 0..N {
-            let fraction = Self::fraction(first + lane);
-            (all.factor[lane], all.zero[lane]) = (above * fraction, below * fraction);
+        for (lane, &fraction) in FRACTION_TABLE[first..][..N].iter().enumerate() {
+            (all.factor[lane], all.zero[lane]) = (above * T::of(fraction.into()), below * T::of(fraction.into()));
         }
         self.recipe.derive(&mut all.factor, &mut all.zero, &mut all.scale);
         if self.recipe.symmetric {
@@ -72,12 +81,11 @@ impl<T: Real> Search<T> {
         while first < FRACTIONS {
             let Candidates { scale, factor, zero } = self.candidates::<LANES>(above, below, first);
             let mut losses = self.losses(x, &factor, &zero, rounder);
-            if first == 0 {
-                (unit, losses[0]) = (scale[0], losses[0] * T::of(Self::MARGIN));
-            }
+            unit = if first == 0 { scale[0] } else { unit };
             for lane in 0..LANES {
                 losses[lane] = losses[lane] * (scale[lane] / unit) * (scale[lane] / unit);
             }
+            least = if first == 0 { losses[0] * T::of(Self::MARGIN) } else { least };
             for (lane, &loss) in losses.iter().enumerate() {
                 (best, least) = if loss < least { (first + lane, loss) } else { (best, least) };
             }

@@ -1,0 +1,126 @@
+//! Model folders. That transformers runs them is checked in tests/python.
+
+use crate::common::Sandbox;
+use crate::common::array::Array;
+use serde_json::{Value, json};
+
+const LAYER: &str = "model.layers.0.mlp.down_proj.weight";
+const SHARDS: [&str; 2] = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+
+fn json_file(sandbox: &Sandbox, name: &str) -> Value {
+    serde_json::from_slice(&sandbox.read(name)).unwrap()
+}
+
+fn edit(sandbox: &Sandbox, name: &str, from: &str, to: &str) {
+    sandbox.write(name, sandbox.text(name).replace(from, to));
+}
+
+#[test]
+fn each_scheme_is_close_and_comes_back_in_the_models_type() {
+    let sandbox = Sandbox::with_fixtures();
+    for (name, options, sqnr) in [
+        ("a", "", 40),
+        ("b", "--activations int8", 40),
+        ("c", "--dtype int4", 19),
+        ("d", "--dtype int4 --block 16 --asymmetric", 22),
+    ] {
+        sandbox.run(&format!("quantize model -o {name} {options}"));
+        sandbox.run(&format!("compare model {name} --min-sqnr {sqnr}"));
+        sandbox.run(&format!("dequantize {name} -o {name}-back"));
+        sandbox.run(&format!("compare {name} {name}-back --rtol 0.004"));
+        assert_eq!(sandbox.array(&format!("cast {name}-back --tensor {LAYER}")).kind, "V2");
+        assert_eq!(json_file(&sandbox, &format!("{name}-back/config.json")), json_file(&sandbox, "model/config.json"));
+        assert_eq!(
+            sandbox.read(&format!("{name}/generation_config.json")),
+            sandbox.read("model/generation_config.json")
+        );
+        sandbox.refuses(&format!("quantize {name} -o again"), b"", "already quantized");
+    }
+}
+
+#[test]
+fn codes_are_offset_binary_under_the_stored_scale() {
+    let sandbox = Sandbox::with_fixtures();
+    sandbox.run("quantize model --dtype int4 -o q");
+    let stored = |suffix: &str| sandbox.array(&format!("cast q/{} --tensor {LAYER}{suffix}", SHARDS[1]));
+    let (weight, words, scales) =
+        (sandbox.array(&format!("cast model --tensor {LAYER}")), stored("_packed"), stored("_scale"));
+    stored("_shape").assert_is(&Array::flat("i8", &[32.0, 64.0]));
+    let peaks = weight.values.chunks(32).map(|block| block.iter().fold(0.0, |peak, x| x.abs().max(peak)) / 7.5);
+    scales.assert_is(&Array::new("V2", &[32, 2], &Vec::from_iter(peaks)));
+    for (at, x) in weight.values.iter().enumerate() {
+        let code = (*x as f32 / scales.values[at / 32] as f32).round_ties_even().clamp(-8.0, 7.0) as i32;
+        assert_eq!(words.values[at / 8] as i32 >> (at % 8 * 4) & 15, code + 8);
+    }
+    let config = &json_file(&sandbox, "q/config.json")["quantization_config"];
+    let group = &config["config_groups"]["group_0"];
+    assert_eq!(
+        group["weights"],
+        json!({"num_bits": 4, "type": "int", "symmetric": true, "strategy": "group", "group_size": 32})
+    );
+    assert!(
+        group["targets"].as_array().unwrap().contains(&json!(r"re:(.*\.)?layers\.0\.mlp\.down_proj$"))
+            && config["ignore"][0] == "lm_head"
+    );
+    assert_eq!(
+        json_file(&sandbox, "q/model.safetensors.index.json")["weight_map"][format!("{LAYER}_packed")],
+        SHARDS[1]
+    );
+}
+
+#[test]
+fn shards_written_apart_are_those_of_one_run() {
+    let sandbox = Sandbox::with_fixtures();
+    sandbox.run("quantize model -o whole");
+    std::fs::create_dir(sandbox.path("apart")).unwrap();
+    sandbox.run("quantize model -o apart/ --no-shards");
+    sandbox.refuses("info apart", b"", SHARDS[0]);
+    SHARDS.iter().for_each(|shard| drop(sandbox.run(&format!("quantize model --shard {shard} -o apart/{shard}"))));
+    for name in SHARDS.into_iter().chain(["config.json", "model.safetensors.index.json"]) {
+        assert!(sandbox.read(&format!("whole/{name}")) == sandbox.read(&format!("apart/{name}")), "{name}");
+    }
+    sandbox.refuses(&format!("quantize model --shard {0} -o model/{0}", SHARDS[0]), b"", "a shard of the input");
+}
+
+#[test]
+fn what_would_load_and_talk_nonsense_is_refused() {
+    let sandbox = Sandbox::with_fixtures();
+    for (options, words) in [
+        ("--include *", "embedding"),
+        ("--exclude *k_proj*", "one layer in vLLM"),
+        ("--include none", "no linear layer"),
+        ("--dtype int4 --block 24", "not a multiple of 24"),
+        ("--dtype int3", "int8 per channel"),
+        ("--asymmetric", "int8 per channel"),
+        ("--dtype int4 --activations int8", "int8 per channel"),
+        ("--scale 1", "takes no --scale"),
+        ("--bare", "takes no --save-params"),
+    ] {
+        sandbox.refuses(&format!("quantize model -o q {options}"), b"", words);
+    }
+    sandbox.refuses("quantize model -o kinds", b"", "not an empty folder");
+    sandbox.refuses("quantize model", b"", "name it with -o");
+    sandbox.refuses("floor model -o q", b"", "only quantize and dequantize");
+    sandbox.refuses("dequantize model -o q", b"", "not quantized");
+    edit(&sandbox, "model/config.json", "llama", "gpt2");
+    sandbox.refuses("quantize model -o q --include *_proj*", b"", "Conv1D");
+    edit(&sandbox, "model/config.json", "gpt2", "novel");
+    sandbox.refuses("quantize model -o q", b"", "--include");
+    sandbox.run("quantize model -o q --include *_proj*");
+    edit(&sandbox, "q/config.json", "\"int\"", "\"float\"");
+    sandbox.refuses("dequantize q -o back", b"", "cannot be decoded");
+}
+
+#[test]
+fn a_damaged_folder_is_named() {
+    let (sandbox, index) = (Sandbox::with_fixtures(), "model/model.safetensors.index.json");
+    edit(&sandbox, index, "model.norm", "model.gone");
+    sandbox.refuses("quantize model -o q", b"", "model.gone.weight is missing");
+    sandbox.write(&format!("model/{}", SHARDS[1]), "version https://git-lfs.github.com/spec/v1\n");
+    sandbox.refuses("quantize model -o q", b"", "Git LFS");
+    edit(&sandbox, index, SHARDS[1], "../format-1/many.safetensors");
+    sandbox.refuses("quantize model -o q", b"", "not a file of this folder");
+    std::fs::rename(sandbox.path(index), sandbox.path("model/pytorch_model.bin")).unwrap();
+    sandbox.refuses("quantize model -o q", b"", "pickle");
+    sandbox.refuses("info kinds", b"", "no config.json");
+}
