@@ -16,8 +16,8 @@ fn commit() -> Option<String> {
     if !Path::new(".git").exists() {
         return None;
     }
-    let log = output("git", &["rev-parse", "--git-path", "logs/HEAD"]).filter(|log| Path::new(log).exists());
-    log.inspect(|log| println!("cargo::rerun-if-changed={log}"));
+    let log = output("git", &["rev-parse", "--git-path", "logs/HEAD"])?;
+    println!("cargo::rerun-if-changed={}", if Path::new(&log).exists() { &log } else { ".git" });
     output("git", &["rev-parse", "--short=12", "HEAD"])
 }
 

@@ -39,7 +39,8 @@ pub struct Args {
     #[arg(long, value_parser = tolerance, allow_negative_numbers = true)]
     rtol: Option<f64>,
     /// Pass if the signal-to-noise ratio is at least this, in place of tolerances
-    #[arg(long, value_name = "DB", value_parser = decibels, allow_hyphen_values = true, conflicts_with_all = ["atol", "rtol"])]
+    #[arg(long, value_name = "DB", value_parser = decibels, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["atol", "rtol"])]
     min_sqnr: Option<f64>,
     /// Write JSON, where a number that is not finite is null
     #[arg(long)]
@@ -80,7 +81,8 @@ fn to_json(Comparison { name, count, errors, problem, passed }: &Comparison) -> 
     json!({
         "name": name, "count": count, "passed": passed, "problem": problem,
         "mismatches": found.map(|it| it.mismatches), "off_by_one": found.map(|it| it.off_by_one),
-        "max_abs_error": found.map(|it| it.max_error), "rmse": errors.map(|it| it.rmse), "sqnr_db": errors.map(|it| it.sqnr_db),
+        "max_abs_error": found.map(|it| it.max_error), "rmse": errors.map(|it| it.rmse),
+        "sqnr_db": errors.map(|it| it.sqnr_db),
         "worst_row_sqnr_db": errors.map(|it| it.worst_row.1), "cosine": errors.map(|it| it.cosine),
         "zeroed": found.map(|it| it.zeroed), "first_mismatches": Vec::from_iter(first),
     })

@@ -63,7 +63,8 @@ impl Args {
         let explanation = report::explain(engine, x, codes, &given, scheme, self.precision)?;
         if self.json {
             let each = explanation.verdicts.iter().map(|Verdict { candidate, mismatches, .. }| {
-                json!({"flags": candidate.flags(), "mismatches": mismatches, "runtimes": Vec::from_iter(candidate.runtimes().map(|it| it.name))})
+                let runtimes: Vec<&str> = candidate.runtimes().map(|runtime| runtime.name).collect();
+                json!({"flags": candidate.flags(), "mismatches": mismatches, "runtimes": runtimes})
             });
             terminal::print_json(&json!({"count": explanation.count, "candidates": Vec::from_iter(each)}))?;
         } else {

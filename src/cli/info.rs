@@ -21,7 +21,7 @@ pub struct Args {
     subject: Subject,
 }
 
-/// What `info` and `print` look at.
+// What `info` and `print` look at.
 #[derive(clap::Args)]
 pub struct Subject {
     /// A .npy, .npz or .safetensors file, or a model folder
@@ -88,12 +88,14 @@ fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
     let params = tensor.and_then(|tensor| tensor.params.as_deref()).map(|params| {
         let (scheme, (lo, hi)) = (params.scheme, params.scheme.range());
         json!({
-            "dtype": scheme.code.to_string(), "lo": lo, "hi": hi, "axis": scheme.grouping.axis, "block": scheme.grouping.block,
+            "dtype": scheme.code.to_string(), "lo": lo, "hi": hi,
+            "axis": scheme.grouping.axis, "block": scheme.grouping.block,
             "scale_dtype": params.scale.header.dtype.name(), "scale_shape": params.scale.header.shape(),
         })
     });
     json!({
-        "name": entry.name, "dtype": dtype, "shape": shape, "order": order, "count": tensor.map(|tensor| tensor.header.count()),
+        "name": entry.name, "dtype": dtype, "shape": shape, "order": order,
+        "count": tensor.map(|tensor| tensor.header.count()),
         "min": min, "max": max, "mean": mean, "std": std, "nan": nan, "inf": inf, "zeros": zeros, "params": params,
     })
 }

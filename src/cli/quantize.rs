@@ -38,7 +38,7 @@ pub struct Args {
     portion: Portion,
 }
 
-/// For spreading a model over several runs.
+// For spreading a model over several runs.
 #[derive(clap::Args)]
 #[command(next_help_heading = MODELS)]
 pub struct Portion {

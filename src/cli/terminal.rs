@@ -91,11 +91,18 @@ pub fn table(
     let rows: Vec<Vec<String>> =
         [headings.iter().map(|&heading| heading.into()).collect()].iter().chain(rows).map(cells).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200);
-    let widths: Vec<usize> = (0..headings.len()).map(width).collect();
+    let mut widths: Vec<usize> = (0..headings.len()).map(width).collect();
+    // Where a terminal is too narrow, each name gets a line of its own.
+    let columns = terminal_size::terminal_size_of(io::stdout()).map_or(usize::MAX, |(width, _)| width.0.into());
+    let stacked = widths.iter().filter(|&&width| width > 0).map(|width| width + 2).sum::<usize>() - 2 > columns;
+    if stacked {
+        widths[0] = 0;
+    }
     for (index, row) in rows.iter().enumerate() {
-        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| match right.contains(&column) {
-            true => format!("{cell:>width$}"),
-            false => format!("{cell:<width$}"),
+        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| match column {
+            0 if stacked => format!("{cell}\n"),
+            _ if right.contains(&column) => format!("{cell:>width$}"),
+            _ => format!("{cell:<width$}"),
         };
         let line = Vec::from_iter(row.iter().zip(&widths).enumerate().map(pad)).join("  ");
         let style = if index == 0 { FAINT } else { Style::new() };

@@ -108,8 +108,10 @@ impl Decoder {
             } else {
                 self.punctuation(byte, out).map_err(|error| anyhow!("line {}: {error}", self.line))?;
                 self.line += u64::from(byte == b'\n');
+                // Text in another layout would fail every time, so it is only tried now and then.
                 if byte == b'\n' && self.state == State::Word && self.line % 16 == 2 {
-                    text = with_word!(self.word.storage.size(), Word => self.whole_lines::<{ size_of::<Word>() }>(text, out));
+                    let size = self.word.storage.size();
+                    text = with_word!(size, Word => self.whole_lines::<{ size_of::<Word>() }>(text, out));
                 }
             }
         }

@@ -26,8 +26,9 @@ pub enum Format {
 }
 
 /// Extensions that promise a format which we do not write.
-const FOREIGN: &str = "arrow bz2 c cc ckpt coe cpp csv engine feather ggml gguf gz h5 hdf5 ihex jpeg jpg json keras mat \
-    mif mlmodel msgpack onnx ort parquet pb pickle pkl png pt pte pth tar tflite tsv wav xls xlsx xml xz yaml zip zst";
+const FOREIGN: &str = "arrow bz2 c cc ckpt coe cpp csv engine feather ggml gguf gz h5 hdf5 ihex jpeg jpg json \
+    keras mat mif mlmodel msgpack onnx ort parquet pb pickle pkl png pt pte pth tar tflite tsv wav xls xlsx xml xz \
+    yaml zip zst";
 
 fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()

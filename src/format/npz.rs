@@ -119,7 +119,8 @@ impl Planned {
 
     fn put_common(&self, bytes: &mut Vec<u8>, crc: u32, extra: &[u8]) {
         let size = field32(self.size);
-        put!(bytes; 45_u16, UTF8_NAMES, 0_u16, 0_u16, DATE, crc, size, size, (self.name.len() as u16), (extra.len() as u16));
+        put!(bytes; 45_u16, UTF8_NAMES, 0_u16, 0_u16, DATE, crc, size, size);
+        put!(bytes; (self.name.len() as u16), (extra.len() as u16));
     }
 
     fn data_offset(&self, offset: u64) -> u64 {

@@ -63,7 +63,9 @@ fn fold_runs<'a, T: Working>(
         let mut window = 1;
         while 2 * window < run {
             let (left, right, out) = (&*a, &a[window..runs * run], &mut *b);
-            vectorized!(isa => out.iter_mut().zip(left).zip(right).for_each(|((out, left), &right)| *out = left.higher(right)));
+            vectorized!(isa => for ((out, left), &right) in out.iter_mut().zip(left).zip(right) {
+                *out = left.higher(right);
+            });
             swap(&mut a, &mut b);
             window *= 2;
         }

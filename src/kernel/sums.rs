@@ -63,7 +63,8 @@ pub fn moments(isa: Isa, x: &mut [f64]) -> Moments {
             for &x in &*x {
                 let (key, counts) = (ordered(x.to_bits() as i64), Real::is_finite(x));
                 (nan, finite) = (nan + u64::from(x.is_nan()), finite + u64::from(counts));
-                (min, max) = (min.min(if counts { key } else { i64::MAX }), max.max(if counts { key } else { i64::MIN }));
+                min = min.min(if counts { key } else { i64::MAX });
+                max = max.max(if counts { key } else { i64::MIN });
             }
             x.iter_mut().for_each(|x| *x = if Real::is_finite(*x) { *x } else { f64::NAN });
         }

@@ -26,11 +26,10 @@ impl Transform for Round {
             return Work::copy(tensor, "copy (already whole)".into());
         }
         let (this, tensor) = (*self, tensor.clone());
-        Ok(Work::new(
-            format!("round {}", self.mode.meaning()),
-            tensor.header.clone(),
-            move |engine, sink| with_real!(tensor.header.dtype == DType::F64, T => this.run::<T>(engine, &tensor.open(engine)?, sink)),
-        ))
+        Ok(Work::new(format!("round {}", self.mode.meaning()), tensor.header.clone(), move |engine, sink| {
+            let data = tensor.open(engine)?;
+            with_real!(data.header.dtype == DType::F64, T => this.run::<T>(engine, &data, sink))
+        }))
     }
 }
 

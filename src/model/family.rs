@@ -28,6 +28,16 @@ const FUSED: [&[&str]; 4] = [
 ];
 /// What a task head puts before the names of its base model.
 const PREFIXES: [&str; 5] = ["model.", "bert.", "roberta.", "distilbert.", "vit."];
+/// transformers 5 renames ViT's modules as it loads them, and matches targets against the new names.
+const VIT_RENAMES: [(&str, &str); 7] = [
+    ("encoder.layer.", "layers."),
+    ("attention.query", "q_proj"),
+    ("attention.key", "k_proj"),
+    ("attention.value", "v_proj"),
+    ("attention.output.dense", "attention.o_proj"),
+    ("intermediate.dense", "mlp.fc1"),
+    ("output.dense", "mlp.fc2"),
+];
 
 /// The name of the module whose weight this is, if it could be a linear layer.
 pub fn module_of(entry: &Entry) -> Option<&str> {
@@ -36,14 +46,16 @@ pub fn module_of(entry: &Entry) -> Option<&str> {
     entry.name.strip_suffix(".weight").filter(|_| is_matrix)
 }
 
-/// A pattern for a module that holds with and without a task head.
-pub fn pattern(module: &str) -> String {
+/// A pattern for a module that holds with and without a task head, and under the name that a loader gives it.
+pub fn pattern(model_type: &str, module: &str) -> String {
     let bare = PREFIXES.iter().find_map(|prefix| module.strip_prefix(prefix)).unwrap_or(module);
-    let escaped: String = bare
-        .chars()
-        .flat_map(|c| (c.is_ascii_punctuation() && c != '_').then_some('\\').into_iter().chain([c]))
-        .collect();
-    format!("re:(.*\\.)?{escaped}$")
+    let escape = |c: char| (c.is_ascii_punctuation() && c != '_').then_some('\\').into_iter().chain([c]);
+    let mut names: String = bare.chars().flat_map(escape).collect();
+    let renamed = VIT_RENAMES.iter().fold(bare.to_owned(), |name, (stored, loaded)| name.replace(stored, loaded));
+    if model_type == "vit" && renamed != bare {
+        names = format!("({names}|{})", String::from_iter(renamed.chars().flat_map(escape)));
+    }
+    format!("re:(.*\\.)?{names}$")
 }
 
 fn split_last(module: &str) -> (&str, &str) {
@@ -67,7 +79,8 @@ pub fn choose(model_type: &str, entries: &[Entry], selection: &Selection) -> Res
         FAMILIES.iter().find(|(types, _)| types.split(' ').any(|known| known == model_type)).map(|family| family.1);
     ensure!(
         layers.is_some() || selection.has_includes(),
-        "the linear layers of model_type '{model_type}' are not known; name them with --include, as in --include '*_proj.weight'"
+        "the linear layers of model_type '{model_type}' are not known; \
+         name them with --include, as in --include '*_proj.weight'"
     );
     let is_linear = |module: &str| {
         let ends_with = |layer: &str| module.strip_suffix(layer).is_some_and(|rest| rest.ends_with('.'));

@@ -44,7 +44,8 @@ impl Layout {
             (true, 8) if symmetric && grouping.block.is_none() => None,
             (true, 4) if !activations => Some(grouping.block.unwrap_or(DEFAULT_BLOCK)),
             _ => bail!(
-                "a model folder is int8 per channel (with or without --activations), or int4 in blocks (with or without --asymmetric)"
+                "a model folder is int8 per channel (with or without --activations), \
+                 or int4 in blocks (with or without --asymmetric)"
             ),
         };
         ensure!(
@@ -55,12 +56,13 @@ impl Layout {
     }
 
     /// The `quantization_config` for a model in which `chosen` says which entries are quantized.
-    pub(super) fn config<'a>(&self, chosen: impl Iterator<Item = (&'a Entry, bool)>) -> Value {
+    pub(super) fn config<'a>(&self, model_type: &str, chosen: impl Iterator<Item = (&'a Entry, bool)>) -> Value {
         // A head that is tied to the embedding has no tensor, but must be named all the same.
         let (mut targets, mut ignore) = (Vec::new(), vec!["lm_head".to_owned()]);
         for (entry, quantized) in chosen {
             let module = family::module_of(entry).filter(|&module| module != "lm_head");
-            if quantized { &mut targets } else { &mut ignore }.extend(module.map(family::pattern));
+            if quantized { &mut targets } else { &mut ignore }
+                .extend(module.map(|module| family::pattern(model_type, module)));
         }
         let format = if self.activations { "int-quantized" } else { "pack-quantized" };
         let mut weights =

@@ -27,7 +27,10 @@ impl<'a> Conversion<'a> {
         let model_type = source.config.get("model_type").and_then(Value::as_str).unwrap_or_default();
         let reasons = family::choose(model_type, entries, selection).with_context(|| label.clone())?;
         let mut config = source.config.clone();
-        config.insert(QUANTIZATION.into(), layout.config(entries.iter().zip(reasons.iter().map(Option::is_none))));
+        config.insert(
+            QUANTIZATION.into(),
+            layout.config(model_type, entries.iter().zip(reasons.iter().map(Option::is_none))),
+        );
         Self::new(source, config, reasons, |entry| layout.step(entry, source.dtype()))
     }
 

@@ -89,7 +89,7 @@ impl Gathered {
     }
 }
 
-/// How many of `count` values are at least as high as their `percent`th percentile, as NumPy's `inverted_cdf` ranks them.
+/// How many of `count` values reach their `percent`th percentile, as NumPy's `inverted_cdf` ranks them.
 pub(super) fn rank_from_top(count: usize, percent: f64) -> usize {
     count + 1 - ((count as f64 * (percent / 100.0)).ceil() as usize).clamp(1, count.max(1))
 }

@@ -101,10 +101,9 @@ impl Transform for Dequantizer {
     fn plan(&self, tensor: &Tensor) -> Result<Work> {
         let (decoder, tensor) = (self.decoder(tensor)?, tensor.clone());
         let dtype = self.dtype.unwrap_or(decoder.working());
-        Ok(Work::new(
-            format!("dequantize to {dtype}"),
-            tensor.header.with_dtype(dtype),
-            move |engine, sink| with_real!(decoder.working() == DType::F64, T => decoder.run::<T>(engine, &tensor, dtype, sink)),
-        ))
+        Ok(Work::new(format!("dequantize to {dtype}"), tensor.header.with_dtype(dtype), move |engine, sink| {
+            let double = decoder.working() == DType::F64;
+            with_real!(double, T => decoder.run::<T>(engine, &tensor, dtype, sink))
+        }))
     }
 }

@@ -34,9 +34,10 @@ impl Transform for Quantizer {
             action: format!("quantize to {}", self.scheme),
             header: header.with_dtype(self.scheme.code.storage()),
             codes: Some(Codes { scheme: self.scheme, scale: groups.parameter(header, working), given }),
-            run: Box::new(
-                move |engine, sinks| with_real!(working == DType::F64, T => this.run::<T>(engine, &tensor, groups, sinks[0], [sinks[1], sinks[2]])),
-            ),
+            run: Box::new(move |engine, sinks| {
+                let (codes, params) = (sinks[0], [sinks[1], sinks[2]]);
+                with_real!(working == DType::F64, T => this.run::<T>(engine, &tensor, groups, codes, params))
+            }),
         })
     }
 }

@@ -110,7 +110,9 @@ impl<T: Working> Trial<'_, T> {
             for verdict in &mut *verdicts {
                 let rule = verdict.candidate.rule(self.scheme.code);
                 let coded = kernel::quantize(isa, &rule, x, params[usize::from(rule.multiply)], &[], ours);
-                let unequal = with_word!(storage.size(), Word => kernel::count_unequal::<Word>(isa, cast_slice(ours), cast_slice(actual)));
+                let unequal = with_word!(storage.size(), Word => {
+                    kernel::count_unequal::<Word>(isa, cast_slice(ours), cast_slice(actual))
+                });
                 // An infinity cannot wrap, whatever code stands for it.
                 verdict.mismatches += unequal.max(usize::from(!coded));
                 if unequal > 0 && verdict.example.is_none() {

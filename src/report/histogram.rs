@@ -9,9 +9,9 @@ const ROWS: f64 = 15.0;
 /// Rows are counted in this many parts, so that a run of like values does not wait on one counter.
 const PARTS: usize = 65;
 
-/// Row `n` counts the finite values nearest to `first + n * step`.
+/// Row `n` counts the finite values nearest to `(first + n) * step`.
 pub struct Histogram {
-    pub first: f64,
+    first: f64,
     pub step: f64,
     pub counts: Vec<u64>,
 }
@@ -30,12 +30,12 @@ impl Histogram {
             step
         };
         // Rows that are symmetric about 0 keep one at 0.
-        let first = if min == -max { (min / step).round() * step } else { min };
-        Self { first, step, counts: vec![0; (max / step - first / step).round() as usize + 1] }
+        let first = if min == -max { (min / step).round() } else { min / step };
+        Self { first, step, counts: vec![0; (max / step - first).round() as usize + 1] }
     }
 
     pub fn value(&self, row: usize) -> f64 {
-        (self.first / self.step + row as f64) * self.step
+        ((self.first + row as f64) * self.step).clamp(f64::MIN, f64::MAX)
     }
 
     /// Counts the tiles that `produce` gives for each chunk of `pass`.
@@ -46,7 +46,7 @@ impl Histogram {
         produce: impl Fn(Range<usize>, &mut dyn FnMut(&[f64])) -> Result<()> + Sync,
     ) -> Result<Self> {
         // A spare row comes first, for NaN and minus infinity to land in.
-        let (width, offset) = (self.step / PARTS as f64, (1.5 - self.first / self.step) * PARTS as f64 - 0.5);
+        let (width, offset) = (self.step / PARTS as f64, (1.5 - self.first) * PARTS as f64 - 0.5);
         let count = |chunk| {
             let mut bins = Buffer::zeroed::<u32>(4096);
             produce(chunk, &mut |x| kernel::count_bins(engine.isa, x, width, offset, bins.values())).map(|()| bins)

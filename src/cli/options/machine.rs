@@ -22,7 +22,8 @@ pub struct Machine {
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroU16>,
     /// Instruction set [default: the best that the CPU has]
-    #[arg(long, global = true, ignore_case = true, value_parser = one_of(Level::ALL.map(|level| (level, level.name(), ""))))]
+    #[arg(long, global = true, ignore_case = true)]
+    #[arg(value_parser = one_of(Level::ALL.map(|level| (level, level.name(), ""))))]
     isa: Option<Level>,
     /// Where the kernels run [default: cpu]
     #[arg(long, global = true, ignore_case = true)]

@@ -36,7 +36,7 @@ impl RoundOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Groups")]
 pub struct GroupOptions {
-    /// One scale per index of this axis; with --block, the axis of the blocks [default: -1]
+    /// One scale per index of this axis; with --block, the axis of the blocks, by default the last
     #[arg(long, allow_negative_numbers = true)]
     axis: Option<i64>,
     /// One scale per run of this many elements
@@ -107,7 +107,7 @@ enum Nonfinite {
     Saturate,
 }
 
-/// What `quantize` and `calibrate` both take.
+// What `quantize` and `calibrate` both take. A doc comment here would replace their descriptions.
 #[derive(clap::Args)]
 pub struct DeriveOptions {
     /// The code type: int2 to int32, or uint2 to uint16 [default: int8]

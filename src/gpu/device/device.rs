@@ -32,7 +32,11 @@ macro_rules! instruction {
     ($name:expr, $a:expr, $b:expr) => {{
         let result: u32;
         // SAFETY: it touches only these registers.
-        unsafe { core::arch::asm!(concat!($name, " {}, {}, {};"), out(reg32) result, in(reg32) $a, in(reg32) $b, options(pure, nomem)) };
+        unsafe {
+            core::arch::asm!(
+                concat!($name, " {}, {}, {};"), out(reg32) result, in(reg32) $a, in(reg32) $b, options(pure, nomem)
+            )
+        };
         result
     }};
 }

@@ -49,7 +49,9 @@ kernels! {
         scalar::f32_to_bf16(of_singles(which, scalar::bf16_to_f32(a), scalar::bf16_to_f32(b)))
     });
     extremum_f32<f32>(thread, which: Extremum) pairs::<f32, N>(thread, |a, b| of_singles(which, a, b));
-    extremum_f64<f64>(thread, which: Extremum) pairs::<i64, N>(thread, |a, b| a.extremum(b, which, f64::INFINITY.to_bits() as i64));
+    extremum_f64<f64>(thread, which: Extremum) pairs::<i64, N>(thread, |a, b| {
+        a.extremum(b, which, f64::INFINITY.to_bits() as i64)
+    });
     extremum_i8<i8>(thread, which: Extremum) pairs::<i8, N>(thread, |a, b| which.of_integers(a, b));
     extremum_i16<i16>(thread, which: Extremum) pairs::<i16, N>(thread, |a, b| which.of_integers(a, b));
     extremum_i32<i32>(thread, which: Extremum) pairs::<i32, N>(thread, |a, b| which.of_integers(a, b));
