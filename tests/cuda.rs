@@ -25,6 +25,7 @@ fn the_ptx_is_not_stale() {
     for name in ["gpu/common.ptx", "gpu/packed.ptx"] {
         let ptx = std::fs::read_to_string(source.join(name)).unwrap();
         assert!(ptx.lines().next().unwrap().ends_with(&format!("{checksum:08x}")), "{name} is stale: run .ci/ptx");
+        assert!(!ptx.contains(".extern"), "{name} calls something that the driver cannot link, such as a panic");
         for inexact in [".ftz", ".approx", "div.full", "fma.", "mad.f", "mad.rn", "add.f", "sub.f", "mul.f"] {
             assert!(!ptx.contains(inexact), "{name} has {inexact}, which may flush, approximate or contract");
         }

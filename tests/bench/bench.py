@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -32,13 +33,13 @@ class Result:
 
 def clear() -> None:
     for path in Path().glob("out*"):
-        path.unlink()
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def median_ms(job: Callable[[], object], prepare: Callable[[], object] = clear, budget: float = 0.5) -> float:
-    """After one run to warm up, the median of at least three runs, and of as many as fit in the budget."""
+    """After a run to warm up, the median of as many as fit the budget: three at least, unless they are slow."""
     times: list[float] = []
-    while len(times) < 4 or (sum(times[1:]) < budget and len(times) < 200):
+    while len(times) < (4 if sum(times) < 3 else 2) or (sum(times[1:]) < budget and len(times) < 200):
         prepare()
         start = time.perf_counter()
         job()
@@ -146,6 +147,27 @@ def pipes_and_memory() -> None:
     print(f"\n`explain` on a million values: {explain:.0f} ms. Importing NumPy: {numpy:.0f} ms.")
 
 
+def models() -> None:
+    """SmolLM2 and a made-up model ten times its size, beside cp and, if it is on the PATH, llama-quantize."""
+    model, large, gguf = make("model"), make("large-model"), make("model.gguf")
+    os.sync()
+    jobs = {
+        "quantool, int8": [QUANTOOL, "quantize", model, "-o", "out"],
+        "quantool, int4": [QUANTOOL, "quantize", model, "-o", "out", "--dtype", "int4"],
+        "quantool, int8, ten times the size": [QUANTOOL, "quantize", large, "-o", "out"],
+        "`cp -r`": ["cp", "-r", model, "out"],
+        "`llama-quantize` to Q8_0": ["llama-quantize", gguf, "out.gguf", "Q8_0", str(os.cpu_count())],
+    }
+    print("| SmolLM2-135M-Instruct | ms | peak MiB |\n|---|--:|--:|")
+    for name, argv in jobs.items():
+        if shutil.which(argv[0]):
+            timed = lambda argv=argv: subprocess.run(
+                ["/usr/bin/time", "-f%M", "-opeak", *argv], check=True, capture_output=True
+            )
+            print(f"| {name} | {median_ms(timed):.0f} | {int(Path('peak').read_text()) // 1024} |")
+    clear()
+
+
 def kernels_of_peers() -> None:
     """What `cargo bench` is compared with: one core, on values that fit its cache."""
     import onnx.parser
@@ -190,8 +212,8 @@ def draw(results: list[Result], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 9 GiB")
-    parser.add_argument("suites", nargs="*", default=[*SUITES, "pipes", "kernels"])
+    parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 12 GiB")
+    parser.add_argument("suites", nargs="*", default=[*SUITES, "pipes", "models", "kernels"])
     parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--chart", type=Path, help="draw the main suite as this SVG file")
@@ -206,7 +228,7 @@ def main() -> None:
             if chart and suite == "main":
                 draw(results, chart)
         else:
-            {"pipes": pipes_and_memory, "kernels": kernels_of_peers}[suite]()
+            {"pipes": pipes_and_memory, "models": models, "kernels": kernels_of_peers}[suite]()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The benchmark's inputs and jobs. Inputs have 256 MiB unless their name says otherwise."""
 
+import json
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 
 def normal(*shape: int, dtype: Any = "f4", seed: int = 0) -> np.ndarray:
@@ -21,6 +23,42 @@ def layers(count: int, *shape: int) -> dict[str, np.ndarray]:
 def unaligned(path: Path) -> None:
     text = b"{'descr': '<f4', 'fortran_order': False, 'shape': (8192, 8192)}\n  \n"
     path.write_bytes(b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text + normal(8192, 8192).tobytes())
+
+
+def smol(path: Path) -> None:
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
+    shutil.copytree(folder, path)
+
+
+def ten_times(path: Path) -> None:
+    """Ten shards, each the whole of the small model under other names."""
+    path.mkdir()
+    shutil.copy(Path(make("model"), "config.json"), path)
+    tensors, homes = load_file("model/model.safetensors"), {}
+    for copy in range(10):
+        shard = {f"copy{copy}.{name}": x for name, x in tensors.items()}
+        save_file(shard, path / f"{copy}.safetensors")
+        homes |= dict.fromkeys(shard, f"{copy}.safetensors")
+    (path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+
+
+def as_gguf(path: Path) -> None:
+    """The same tensors, with just enough metadata for llama-quantize."""
+    import gguf
+
+    writer, names = gguf.GGUFWriter(path, "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 30)
+    sizes = {"block_count": 30, "context_length": 8192, "embedding_length": 576, "feed_forward_length": 1536}
+    for key, value in (sizes | {"attention.head_count": 9, "attention.head_count_kv": 3}).items():
+        writer.add_uint32(f"llama.{key}", value)
+    writer.add_layer_norm_rms_eps(1e-5)
+    for name, x in load_file(Path(make("model"), "model.safetensors")).items():
+        data, kind = (x.view("u1"), gguf.GGMLQuantizationType.BF16) if x.ndim > 1 else (x.astype("f4"), None)
+        writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
 
 
 ARRAYS: dict[str, Callable[[], np.ndarray]] = {
@@ -51,6 +89,9 @@ ARRAYS: dict[str, Callable[[], np.ndarray]] = {
     "constant": lambda: np.full((8192, 8192), 0.3, "f4"),
 }
 FILES: dict[str, Callable[[Path], Any]] = {
+    "model": smol,
+    "large-model": ten_times,
+    "model.gguf": as_gguf,
     "unaligned.npy": unaligned,
     "layers.npz": lambda path: np.savez(path, **layers(16, 2048, 2048)),
     "deflated.npz": lambda path: np.savez_compressed(path, **layers(16, 2048, 2048)),

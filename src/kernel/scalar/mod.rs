@@ -1,7 +1,8 @@
 //! The arithmetic of one element, written once.
 //!
 //! The slice kernels inline these functions into loops that are compiled per ISA, and the CUDA kernels
-//! include this folder as it is. So it uses `core` alone, and every branch can become a vector select.
+//! include this folder as it is. So it uses `core` alone, nothing in it may panic, and every branch
+//! can become a vector select.
 
 mod code;
 mod derive;

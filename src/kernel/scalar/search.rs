@@ -41,14 +41,14 @@ impl<T: Real> Search<T> {
 
     #[inline(always)]
     pub fn fraction(candidate: usize) -> T {
-        T::of(FRACTION_TABLE[candidate].into())
+        T::of(FRACTION_TABLE[candidate.min(FRACTIONS - 1)].into())
     }
 
     /// The `N` candidates from `first` on, for a group whose range is `-below..=above`.
     #[inline(always)]
     pub fn candidates<const N: usize>(&self, above: T, below: T, first: usize) -> Candidates<T, N> {
         let mut all = Candidates { scale: [T::ZERO; N], factor: [T::ZERO; N], zero: [T::ZERO; N] };
-        for (lane, &fraction) in FRACTION_TABLE[first..][..N].iter().enumerate() {
+        for (lane, &fraction) in FRACTION_TABLE[first.min(FRACTION_TABLE.len() - N)..][..N].iter().enumerate() {
             (all.factor[lane], all.zero[lane]) = (above * T::of(fraction.into()), below * T::of(fraction.into()));
         }
         self.recipe.derive(&mut all.factor, &mut all.zero, &mut all.scale);
