@@ -27,6 +27,6 @@ impl Args {
         let (Files { input: path, io }, cast) = (&self.files, Cast(self.dtype));
         ensure!(self.dtype.is_some() || io.choice.selection()?.is_default(), "--include and --exclude need --dtype");
         let input = io.reader.open(engine, path, io.opened()?)?;
-        io.job(&cast, &self.params, &[path])?.run(engine, &input, &|| Ok(())).map(drop)
+        io.job(&self.params, &[path])?.run(engine, input, cast).map(drop)
     }
 }

@@ -51,6 +51,6 @@ impl Args {
         }
         let input =
             io.reader.open(engine, path, Opened { without_params: given, needs_params: true, ..io.opened()? })?;
-        io.job(&dequantizer, &ParamsOutput::default(), &[path])?.run(engine, &input, &|| Ok(())).map(drop)
+        io.job(&ParamsOutput::default(), &[path])?.run(engine, input, dequantizer).map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! `fmax` and `fmin`.
 
 use super::options::ParamsOutput;
-use super::transform::Io;
+use super::transform::{Io, Job};
 use crate::engine::Engine;
 use crate::files::{Input, STANDARD};
 use crate::format::Format;
@@ -45,28 +45,21 @@ impl Args {
             );
         }
         match numbers {
-            [Some(number), None] => io.apply(engine, paths[1], &WithNumber(which, number)),
-            [None, Some(number)] => io.apply(engine, paths[0], &WithNumber(which, number)),
+            [Some(number), None] => io.apply(engine, paths[1], WithNumber(which, number)),
+            [None, Some(number)] => io.apply(engine, paths[0], WithNumber(which, number)),
             [Some(a), Some(b)] => {
                 ensure!(
                     io.reader.is_default() && io.choice.is_default(),
                     "two numbers take no options about input files"
                 );
                 let input = Input::of_tensor(Format::Npy, a.to_tensor(which, DType::Bool)?);
-                io.job(&WithNumber(which, b), &params, &[])?.run(engine, &input, &|| Ok(())).map(drop)
+                io.job(&params, &[])?.run(engine, input, WithNumber(which, b)).map(drop)
             }
             [None, None] => {
                 ensure!(io.choice.selection()?.is_default(), "--include and --exclude need a number as one operand");
-                let inputs = io.reader.open_all(engine, &paths, io.opened()?, false)?;
-                let [a, b] = [inputs[0].only()?, inputs[1].only()?];
-                let nothing_follows = || {
-                    inputs.iter().try_for_each(|input| {
-                        ensure!(input.rest(engine)?.is_empty(), "{}: expected one array, found several", input.label);
-                        Ok(())
-                    })
-                };
-                let (input, transform) = (Input::of_tensor(Format::Npy, a.clone()), WithTensor(which, b.clone()));
-                io.job(&transform, &params, &paths)?.run(engine, &input, &nothing_follows).map(drop)
+                let operands = io.reader.open_all(engine, &paths, io.opened()?, false)?;
+                let (a, b) = (Input::of_tensor(Format::Npy, operands[0].only()?.clone()), operands[1].only()?.clone());
+                Job { operands, ..io.job(&params, &paths)? }.run(engine, a, WithTensor(which, b)).map(drop)
             }
         }
     }

@@ -64,7 +64,7 @@ impl Args {
             ensure!(self.activations.is_none(), "--activations is for a model folder that is written to a folder");
             let quantizer = request.check()?;
             let input = io.reader.open(engine, path, io.opened()?)?;
-            (quantizer.scheme.to_string(), io.job(&quantizer, &self.params, &[path])?.run(engine, &input, &|| Ok(()))?)
+            (quantizer.scheme.to_string(), io.job(&self.params, &[path])?.run(engine, input, quantizer)?)
         };
         Ok(totals.map(|Totals { read, written }| {
             format!("{action}: {} to {}", terminal::size(read), terminal::size(written))

@@ -25,5 +25,5 @@ impl Args {
 }
 
 pub fn run(engine: &Engine, files: &Files, mode: Rounding, seed: u64) -> Result<()> {
-    files.io.apply(engine, &files.input, &Round { mode, seed })
+    files.io.apply(engine, &files.input, Round { mode, seed })
 }

@@ -53,69 +53,72 @@ impl Io {
         Ok(Opened { streaming, ..self.choice.name.opened() })
     }
 
-    pub fn apply(&self, engine: &Engine, path: &Path, transform: &dyn Transform) -> Result<()> {
+    pub fn apply(&self, engine: &Engine, path: &Path, transform: impl Transform) -> Result<()> {
         let input = self.reader.open(engine, path, self.opened()?)?;
-        self.job(transform, &ParamsOutput::default(), &[path])?.run(engine, &input, &|| Ok(())).map(drop)
+        self.job(&ParamsOutput::default(), &[path])?.run(engine, input, transform).map(drop)
     }
 
-    pub fn job<'a>(
-        &'a self,
-        transform: &'a dyn Transform,
-        params: &'a ParamsOutput,
-        paths: &'a [&'a Path],
-    ) -> Result<Job<'a>> {
-        Ok(Job { writer: &self.writer, params, transform, selection: self.choice.selection()?, paths })
+    pub fn job<'a>(&'a self, params: &'a ParamsOutput, paths: &'a [&'a Path]) -> Result<Job<'a>> {
+        Ok(Job { writer: &self.writer, params, selection: self.choice.selection()?, paths, operands: Vec::new() })
     }
 }
 
 pub struct Job<'a> {
     pub writer: &'a Writer,
     pub params: &'a ParamsOutput,
-    pub transform: &'a dyn Transform,
     pub selection: Selection,
     /// The files that are being read.
     pub paths: &'a [&'a Path],
+    /// Inputs that must turn out to hold no more than one array each.
+    pub operands: Vec<Input>,
 }
 
 impl Job<'_> {
-    /// `confirm` has the last word before the output appears. Returns `None` if nothing was to be written.
-    pub fn run(&self, engine: &Engine, input: &Input, confirm: &dyn Fn() -> Result<()>) -> Result<Option<Totals>> {
-        let to = self.writer.destination(input, self.params, self.paths)?;
+    /// Returns `None` if nothing was to be written.
+    pub fn run(self, engine: &Engine, input: Input, transform: impl Transform) -> Result<Option<Totals>> {
+        let to = self.writer.destination(&input, self.params, self.paths)?;
         let folder = self.paths.iter().any(|path| path.is_dir()) && !input.lone;
         let named = self.writer.output.is_none() || self.writer.asked()?.is_some();
         ensure!(
             named || !folder,
             "only quantize and dequantize write model folders; give -o the extension .safetensors or .npz"
         );
-        let plan = Plan { transform: self.transform, selection: &self.selection, format: to.format };
-        let mut steps = plan.steps(input)?;
-        to.check(input, &steps, steps.len() > 1)?;
+        let plan = Plan { transform: &transform, selection: &self.selection, format: to.format };
+        let mut steps = plan.steps(&input)?;
+        to.check(&input, &steps, steps.len() > 1)?;
         if self.writer.dry_run {
-            let size = to.size(input, &mut steps)?;
-            return list(&steps, size).and_then(|()| plan.ensure_any_chosen(input)).map(|()| None);
+            let size = to.size(&input, &mut steps)?;
+            return list(&steps, size).and_then(|()| plan.ensure_any_chosen(&input)).map(|()| None);
         }
-        plan.ensure_any_chosen(input)?;
-        let totals = Totals::of(&steps);
-        let write = |target: Target| {
-            let mut output = Output::new(&to, target);
-            output.write(engine, input, steps)?;
-            if input.is_streamed() {
-                output.write(engine, input, later_steps(engine, input, &plan, &to)?)?;
-            }
-            confirm()?;
-            output.commit(engine)
+        plan.ensure_any_chosen(&input)?;
+        let shown =
+            self.writer.is_shown().then(tempfile::tempfile).transpose().context("cannot create a file in TMPDIR")?;
+        let target = match &shown {
+            Some(spool) => Target::of_stream(spool.try_clone()?, "a file in TMPDIR".into()),
+            None => Target::create(&to.path, &to.inputs)?,
         };
-        if !self.writer.is_shown() {
-            if to.path == Path::new(STANDARD) && std::io::stdout().is_terminal() {
-                terminal::hide_progress();
-            }
-            return write(Target::create(&to.path, &to.inputs)?).map(|()| Some(totals));
+        if shown.is_none() && to.path == Path::new(STANDARD) && std::io::stdout().is_terminal() {
+            terminal::hide_progress();
         }
-        let (mut spool, label) = (tempfile::tempfile().context("cannot create a file in TMPDIR")?, "the result");
-        write(Target::of_stream(spool.try_clone()?, "a file in TMPDIR".into()))?;
-        spool.rewind()?;
-        show::result(engine, &Input::of_region(engine, Region::of_file(spool, label)?, label, None)?)
-            .map(|()| Some(totals))
+        let (totals, mut output) = (Totals::of(&steps), Output::new(&to, target));
+        output.write(engine, &input, steps)?;
+        if input.is_streamed() {
+            output.write(engine, &input, later_steps(engine, &input, &plan, &to)?)?;
+        }
+        for operand in self.operands {
+            ensure!(operand.rest(engine)?.is_empty(), "{}: expected one array, found several", operand.label);
+        }
+        // Windows cannot replace a file that is still open.
+        drop((input, transform));
+        output.commit(engine)?;
+        if let Some(mut spool) = shown {
+            spool.rewind()?;
+            show::result(
+                engine,
+                &Input::of_region(engine, Region::of_file(spool, "the result")?, "the result", None)?,
+            )?;
+        }
+        Ok(Some(totals))
     }
 }
 

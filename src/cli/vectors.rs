@@ -37,8 +37,8 @@ impl Args {
         );
         let input = Input::of_tensor(Format::Npy, report::vectors(engine, &given, scheme.code)?);
         let (params, selection) = (&ParamsOutput::default(), Selection::default());
-        Job { writer: &self.writer, params, transform: &Cast(None), selection, paths: &[] }
-            .run(engine, &input, &|| Ok(()))
+        Job { writer: &self.writer, params, selection, paths: &[], operands: Vec::new() }
+            .run(engine, input, Cast(None))
             .map(drop)
     }
 }
