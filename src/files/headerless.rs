@@ -30,6 +30,7 @@ impl Headerless {
             region = engine.timed(Phase::Spool, || self.decode(engine, &region))?;
         }
         let (dtype, found) = (self.word.storage, region.len());
+        ensure!(found > 0 || self.shape.is_some(), "it holds no values; if that is right, say so with --shape 0");
         let shape = self.shape.clone().unwrap_or(vec![found.div_ceil(dtype.size())]);
         let header = Header::new(dtype, shape, Order::C)?;
         let (unit, size) = if format == Format::Hex { ("words", dtype.size()) } else { ("bytes", 1) };

@@ -71,6 +71,7 @@ fn hex_as_people_and_simulators_save_it() {
     sandbox.write("dump.hex", &clean);
     sandbox.refuses("cast dump.hex --input-dtype int11", b"", "line 2: the word 800 is wider than 11 bits");
     sandbox.refuses("cast dump.hex --input-dtype int12 --shape 11,11", b"", "expected 121 words");
+    sandbox.refuses("cast --input-format hex --input-dtype int8", b"// nothing\n", "no values");
     sandbox.refuses("cast dump.hex", b"", "--input-dtype");
     sandbox.refuses("cast --input-dtype int8", &expected.npy(), "is for raw and hex");
 }
