@@ -46,8 +46,10 @@ impl Ordered {
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         let Some((&last, body)) = bytes.split_last() else { return Ok(()) };
-        let end = self.end.fetch_add(bytes.len() as u64, Relaxed) + bytes.len() as u64;
-        _ = self.reservation.cover(end, |range| os::preallocate_unseen(&self.file, range));
+        let start = self.end.fetch_add(bytes.len() as u64, Relaxed);
+        _ = self
+            .reservation
+            .cover(start..start + bytes.len() as u64, |range| os::preallocate_unseen(&self.file, range));
         let held = lock(&self.held).replace(last);
         self.write_both(&mut [IoSlice::new(held.as_slice()), IoSlice::new(body)])
             .with_context(|| cannot_write(&self.label))

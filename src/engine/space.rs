@@ -2,6 +2,7 @@
 
 use super::{Region, lock, os};
 use anyhow::{Context, Result};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::ops::Range;
@@ -25,27 +26,26 @@ struct Queue {
     writes: Vec<(u64, Range<usize>)>,
 }
 
-/// Disk space that is allocated a step ahead of the writes. Not all at once: the size of a piped array is
-/// only what its header claims.
+/// Disk space that is allocated a window at a time, as the writes reach it. Not all at once: the size of a
+/// piped array is only what its header claims.
 #[derive(Default)]
-pub(super) struct Reservation(Mutex<Range<u64>>);
+pub(super) struct Reservation(Mutex<(Range<u64>, BTreeSet<u64>)>);
 
 impl Reservation {
-    const STEP: u64 = 64 << 20;
+    const WINDOW: u64 = 64 << 20;
 
     pub(super) fn expect(&self, range: Range<u64>) {
-        *lock(&self.0) = range;
+        *lock(&self.0) = (range, BTreeSet::new());
     }
 
-    /// Calls `allocate` with the next step, if writing up to `end` needs one.
-    pub(super) fn cover(&self, end: u64, allocate: impl FnOnce(Range<u64>) -> io::Result<()>) -> io::Result<()> {
-        let mut rest = lock(&self.0);
-        if end <= rest.start || rest.is_empty() {
-            return Ok(());
-        }
-        let step = rest.start..rest.end.min(end + Self::STEP);
-        rest.start = step.end;
-        allocate(step)
+    /// Calls `allocate` with the expected part of each window that `write` is the first to touch.
+    pub(super) fn cover(&self, write: Range<u64>, allocate: impl Fn(Range<u64>) -> io::Result<()>) -> io::Result<()> {
+        let (expected, allocated) = &mut *lock(&self.0);
+        let windows =
+            (write.start / Self::WINDOW..write.end.div_ceil(Self::WINDOW)).filter(|&window| allocated.insert(window));
+        let clipped = windows
+            .map(|window| expected.start.max(window * Self::WINDOW)..expected.end.min((window + 1) * Self::WINDOW));
+        clipped.filter(|range| !range.is_empty()).try_for_each(allocate)
     }
 }
 
@@ -97,7 +97,8 @@ impl Space {
                 if start >= QUEUE { self.flush() } else { Ok(()) }
             }
             Backing::File { file, label, reservation, .. } => {
-                let allocated = reservation.cover(offset + bytes.len() as u64, |range| os::preallocate(file, range));
+                let allocated =
+                    reservation.cover(offset..offset + bytes.len() as u64, |range| os::preallocate(file, range));
                 allocated.and_then(|()| os::write_at(file, offset, bytes)).with_context(|| cannot_write(label))
             }
         }

@@ -197,6 +197,12 @@ impl Quantizer {
 
     pub fn groups(&self, header: &Header) -> Result<Groups> {
         let groups = self.scheme.grouping.resolve(header.shape())?;
+        // No data vouches for the lengths of an empty tensor.
+        let scales = groups.parameter(header, DType::F32).count();
+        ensure!(
+            scales <= header.count().max(1 << 24),
+            "{header} is empty, yet would get {scales} scales; leave out --axis"
+        );
         if let (Origin::Derived(derivation), Groups::Block { axis, size }) = (&self.origin, groups)
             && derivation.style.grouping.is_some()
         {

@@ -85,6 +85,20 @@ fn broken_input_changes_nothing_and_completes_no_array() {
 }
 
 #[test]
+fn a_shape_that_no_data_vouches_for_sizes_nothing() {
+    let sandbox = Sandbox::new();
+    let claim = |shape: &str, data: &[u8]| {
+        with_header(&format!("{{'descr':'<f4','fortran_order':False,'shape':{shape}}}"), data)
+    };
+    sandbox.refuses("quantize --axis 1 -o y.npy", &claim("(0,1099511627776)", b""), "is empty");
+    for line in
+        ["floor", "quantize", "quantize --block 32", "quantize --axis 1", "cast --format hex", "cast --format npz"]
+    {
+        sandbox.refuses(&format!("{line} -o y"), &claim("(1024,268435456)", &vec![0; 3 << 20]), "found 3145728");
+    }
+}
+
+#[test]
 fn an_output_may_replace_its_input_but_not_claim_a_foreign_format() {
     let (sandbox, x) = (Sandbox::new(), Array::noise("f4", &[90_000]));
     sandbox.save("x.npy", &x);
