@@ -80,19 +80,20 @@ def test_a_folder_that_compressed_tensors_wrote(weights, symmetric):
     )
 
 
-@pytest.mark.parametrize("scheme, most", [(None, 20.4), *zip(SCHEMES, [20.55, 26.8, 24.3, 21.3])])
-def test_perplexity(scheme, most):
-    """The first 2,048 tokens of the GPL-3, in windows of 512."""
-    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
-    if scheme is not None:
-        run(f"quantize {folder} -o packed {scheme}")
-        folder = "packed"
+def perplexity(folder):
+    """On the first 2,048 tokens of the GPL-3, in windows of 512."""
     text = Path("/usr/share/common-licenses/GPL-3").read_text()
-    windows = (
-        transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids[0, :2048].view(4, 512)
-    )
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
+    windows, model = tokens[0, :2048].view(4, 512), transformers.AutoModelForCausalLM.from_pretrained(folder)
     with torch.no_grad():
-        perplexity = math.exp(model(windows, labels=windows).loss)
-    print(f"perplexity with {scheme!r}: {perplexity:.2f}")
-    assert perplexity <= most
+        return math.exp(model(windows, labels=windows).loss)
+
+
+def test_perplexity_stays_near_the_original():
+    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
+    original = perplexity(folder)
+    for index, (scheme, most) in enumerate(zip(SCHEMES, [1.0103, 1.317, 1.194, 1.04])):
+        run(f"quantize {folder} -o packed{index} {scheme}")
+        packed = perplexity(f"packed{index}")
+        print(f"perplexity with {scheme!r}: {packed:.2f}, from {original:.2f}")
+        assert packed <= original * most
