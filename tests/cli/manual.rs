@@ -41,21 +41,22 @@ fn man_pages_are_current() {
     assert!(committed == pages, "man/man1 has drifted: run the tests with QUANTOOL_WRITE_MAN=1");
 }
 
-#[cfg(unix)]
+/// They show the default build.
+#[cfg(all(unix, not(feature = "double")))]
 mod examples {
     use super::{commands, root};
-    use crate::common::{DOUBLE, Sandbox};
+    use crate::common::Sandbox;
 
     /// Runs among the fixtures, where `cargo run` is the binary.
     fn check(sandbox: &Sandbox, line: &str, shown: &[&str]) {
         let output = sandbox.shell(&format!("cargo() {{ shift 3; quantool \"$@\"; }}; exec 2>&1; {line}"));
         let printed = String::from_utf8(output.stdout).unwrap();
         assert!(output.status.success(), "{line}: {printed}");
-        // The manual shows the default build. `...` ends what is compared.
+        // `...` ends what is compared.
         let (shown, cut) =
             (Vec::from_iter(shown.iter().copied().take_while(|&line| line != "...")), shown.contains(&"..."));
         let printed = Vec::from_iter(printed.lines().take(if cut { shown.len() } else { usize::MAX }));
-        assert!(DOUBLE || printed == shown, "{line} printed:\n{}", printed.join("\n"));
+        assert!(printed == shown, "{line} printed:\n{}", printed.join("\n"));
     }
 
     /// Runs the blocks whose opening fence is `fence`, each page in a folder of its own.
@@ -90,7 +91,7 @@ mod examples {
 
     #[test]
     fn in_the_help() {
-        for (_, examples) in commands().into_iter().filter(|_| !DOUBLE) {
+        for (_, examples) in commands() {
             let sandbox = Sandbox::with_fixtures();
             examples.iter().for_each(|line| check(&sandbox, line, &["..."]));
         }
