@@ -1,26 +1,37 @@
 //! Aligned working memory. It is reused, because a fresh page costs more than the work done on it.
 
-use super::lock;
+use super::{lock, os};
 use bytemuck::Pod;
 use std::sync::Mutex;
 
-const ALIGNMENT: usize = 64;
+const CACHE_LINE: usize = 64;
 static POOL: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+
+/// `count` zeros, in huge pages if they fill some.
+pub fn zeros<T: Pod>(count: usize) -> Vec<T> {
+    let mut values = bytemuck::zeroed_vec(count);
+    os::prefer_huge_pages(bytemuck::cast_slice_mut(&mut values));
+    values
+}
 
 /// Holds whatever its last user left in it.
 pub struct Buffer {
     memory: Vec<u8>,
+    start: usize,
     len: usize,
 }
 
 impl Buffer {
     pub fn new(len: usize) -> Self {
         // Sizes come in classes, so that tensors of many sizes share a few buffers.
-        let capacity = len.max(4096).next_power_of_two() + ALIGNMENT;
+        let class = len.max(4096).next_power_of_two();
+        let alignment = if class >= os::HUGE_PAGE / 2 { os::HUGE_PAGE } else { CACHE_LINE };
+        let capacity = class.max(alignment) + alignment;
         let mut pool = lock(&POOL);
         let used = pool.iter().rposition(|memory| memory.len() == capacity).map(|index| pool.remove(index));
         drop(pool);
-        Self { memory: used.unwrap_or_else(|| vec![0; capacity]), len }
+        let memory = used.unwrap_or_else(|| zeros(capacity));
+        Self { start: memory.as_ptr().addr().wrapping_neg() & (alignment - 1), memory, len }
     }
 
     pub fn of<T>(count: usize) -> Self {
@@ -34,8 +45,7 @@ impl Buffer {
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        let start = self.memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        &mut self.memory[start..start + self.len]
+        &mut self.memory[self.start..self.start + self.len]
     }
 
     pub fn values<T: Pod>(&mut self) -> &mut [T] {

@@ -1,7 +1,8 @@
 //! A tensor's elements, wherever they are. Readers always get them aligned and little-endian.
 
 use super::elements::Stored;
-use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn, permute};
+use super::reorder::Reordered;
+use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn, zeros};
 use crate::format::npy;
 use crate::kernel::{self, Working};
 use crate::tensor::{Header, Order};
@@ -10,6 +11,7 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A stream that stands at the start of a tensor's data.
 pub struct Pipe {
@@ -27,6 +29,7 @@ impl Pipe {
 enum Origin {
     Region(Region),
     Pipe(Arc<Pipe>),
+    Reordered(Arc<Reordered>),
 }
 
 #[derive(Clone)]
@@ -76,6 +79,11 @@ impl Data {
                 pipe.turn.take(engine, range.start, range.len(), read)?;
                 lend(buffer.bytes())
             }
+            Origin::Reordered(reordered) => {
+                let mut buffer = Buffer::new(range.len());
+                reordered.read(origin, buffer.bytes())?;
+                lend(buffer.bytes())
+            }
         }
     }
 
@@ -112,28 +120,42 @@ impl Data {
         self.visit(engine, range, |bytes| work(kernel::widened(engine.isa, self.header.dtype, bytes, room.values())))
     }
 
+    /// Whether `holds` is true of every chunk. It stops soon after the first where it is not.
+    fn all_chunks(&self, engine: &Engine, holds: impl Fn(Range<usize>) -> Result<bool> + Sync) -> Result<bool> {
+        let all = AtomicBool::new(true);
+        engine.run(self.pass(Phase::Scan), |chunk| {
+            all.fetch_and(all.load(Relaxed) && holds(chunk)?, Relaxed);
+            Ok(())
+        })?;
+        Ok(all.into_inner())
+    }
+
     /// Whether there are elements, and all have the same bits.
     pub fn is_constant(&self, engine: &Engine) -> Result<bool> {
         let (size, count) = (self.header.dtype.size(), self.header.count());
-        for piece in kernel::pieces(1..count, self.pass(Phase::Open).chunk) {
-            if self
-                .visit(engine, piece.start - 1..piece.end, |bytes| Ok(bytes[size..] != bytes[..bytes.len() - size]))?
-            {
-                return Ok(false);
-            }
-        }
-        Ok(count > 0)
+        let like_the_one_before = |chunk: Range<usize>| {
+            let range = chunk.start.saturating_sub(1)..chunk.end;
+            self.visit(engine, range, |bytes| Ok(bytes[size..] == bytes[..bytes.len() - size]))
+        };
+        Ok(count == 1 || (count > 1 && self.all_chunks(engine, like_the_one_before)?))
+    }
+
+    /// Whether `other` has the same header and the same bits.
+    pub fn equals(&self, engine: &Engine, other: &Self) -> Result<bool> {
+        let same =
+            |chunk: Range<usize>| self.visit(engine, chunk.clone(), |a| other.visit(engine, chunk, |b| Ok(a == b)));
+        Ok(self.header == other.header && self.all_chunks(engine, same)?)
     }
 
     /// The first `count` elements. For parameters, which are the only tensors that are held whole.
     pub fn to_vec<T: Working>(&self, engine: &Engine, count: usize) -> Result<Vec<T>> {
-        let mut values = bytemuck::zeroed_vec(count);
-        for piece in kernel::pieces(0..values.len(), self.pass(Phase::Open).chunk) {
-            self.visit(engine, piece.clone(), |bytes| {
-                kernel::load(engine.isa, self.header.dtype, bytes, &mut values[piece]);
+        let (mut values, pass) = (zeros(count), Pass { count, ..self.pass(Phase::Open) });
+        engine.run_parts(pass, values.chunks_mut(pass.chunk), |chunk, out| {
+            self.visit(engine, chunk, |bytes| {
+                kernel::load(engine.isa, self.header.dtype, bytes, out);
                 Ok(())
-            })?;
-        }
+            })
+        })?;
         Ok(values)
     }
 
@@ -187,12 +209,12 @@ impl Data {
         Ok(self.permuted(engine, &shape, &Vec::from_iter((0..shape.len()).rev()))?.viewed_as(header))
     }
 
-    /// The elements, taken as a C-order array of `shape`, with axis `axes[n]` moved to place `n`. The result is flat.
+    /// The elements, taken as a C-order array of `shape`, with axis `axes[n]` moved to place `n`. There must be
+    /// some. The result is flat.
     pub fn permuted(self, engine: &Engine, shape: &[usize], axes: &[usize]) -> Result<Self> {
         let Origin::Region(source) = &self.origin else { return self.respooled(engine)?.permuted(engine, shape, axes) };
-        let flat = Header::flat(self.header.dtype, self.header.count());
-        let size = flat.dtype.size();
-        let moved = Self::spooled(flat, self.label, |sink| permute::permute(engine, source, size, shape, axes, sink))?;
-        Ok(Self { big_endian: self.big_endian, ..moved })
+        let header = Header::flat(self.header.dtype, self.header.count());
+        let reordered = Reordered::new(engine, source, header.dtype.size(), shape, axes)?;
+        Ok(Self { header, origin: Origin::Reordered(Arc::new(reordered)), ..self })
     }
 }

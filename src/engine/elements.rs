@@ -55,6 +55,11 @@ impl<'a> Elements<'a> {
         room
     }
 
+    /// `len`, or less where tiles for the cache are copied first, so that the next one is fetched meanwhile.
+    pub fn tile_len(&self, len: usize) -> usize {
+        if self.stored.is_native() || len > kernel::TILE { len } else { len.min(FETCH_BYTES / self.stored.size) }
+    }
+
     /// The bytes of `tile`, with the next tile on its way if it is small.
     pub fn tile(&mut self, tile: &Range<usize>) -> &[u8] {
         self.stored.fetch_ahead(tile, tile.len());

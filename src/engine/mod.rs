@@ -7,13 +7,13 @@ mod data;
 mod elements;
 mod ordered;
 pub mod os;
-mod permute;
 mod region;
+mod reorder;
 mod space;
 mod turns;
 
 pub use backend::Backend;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, zeros};
 pub use checksum::Checksum;
 pub use data::{Data, Pipe};
 pub use elements::Elements;
@@ -129,6 +129,17 @@ impl Engine {
             work(range.clone()).inspect(|()| self.monitor.advanced(range.len() * pass.size))
         };
         self.timed(pass.phase, || self.each((pass.count + skew).div_ceil(pass.chunk), &job))
+    }
+
+    /// Like [`Engine::run`], and hands each chunk its own one of `parts`.
+    pub fn run_parts<P: Send>(
+        &self,
+        pass: Pass,
+        parts: impl Iterator<Item = P>,
+        work: impl Fn(Range<usize>, &mut P) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let parts: Vec<Mutex<P>> = parts.map(Mutex::new).collect();
+        self.run(pass, |range| work(range.clone(), &mut lock(&parts[range.start / pass.chunk])))
     }
 
     /// Like [`Engine::run`], and gives the results to `merge` in the order of their chunks.

@@ -68,17 +68,22 @@ impl Ordered {
         Ok(())
     }
 
-    /// Leaves `region` to be written last. It would complete the array before it, so it waits for the end.
-    pub fn end_with(&self, region: Region) {
-        *lock(&self.ending) = Some(region);
+    /// Leaves `spool` to be written last. It would complete the array before it, so it waits for the end.
+    pub fn end_with(&self, spool: Region) {
+        *lock(&self.ending) = Some(spool);
     }
 
     pub fn finish(self, engine: &Engine) -> Result<()> {
-        if let Some(region) = &*lock(&self.ending) {
-            self.expect(region.len());
-            pieces(0..region.len(), super::CHUNK)
-                .try_for_each(|piece| region.visit(engine, piece, |bytes| self.write(bytes)))?;
+        if let Some(spool) = &*lock(&self.ending) {
+            self.release_last_byte()?;
+            self.expect(spool.len());
+            pieces(spool.send(&self.file)..spool.len(), super::CHUNK)
+                .try_for_each(|piece| spool.visit(engine, piece, |bytes| self.write(bytes)))?;
         }
-        (&self.file).write_all(lock(&self.held).as_slice()).with_context(|| cannot_write(&self.label))
+        self.release_last_byte()
+    }
+
+    fn release_last_byte(&self) -> Result<()> {
+        (&self.file).write_all(lock(&self.held).take().as_slice()).with_context(|| cannot_write(&self.label))
     }
 }

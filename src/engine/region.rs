@@ -1,6 +1,7 @@
 //! Bytes that can be read in any order: a mapped file, or a small one in memory.
 
-use super::{Engine, Space, lock, os};
+use super::os::{self, HUGE_PAGE};
+use super::{Engine, Space, lock};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,8 +11,6 @@ use std::sync::{Arc, Mutex, Weak};
 
 /// Below this, reading is quicker than mapping.
 const SMALL_FILE: u64 = 16 << 10;
-/// The most that touching one byte can map.
-const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Clone)]
 pub struct Region {
@@ -121,6 +120,15 @@ impl Region {
         // A file that shrinks raises SIGBUS, except within its new last page, which reads as zeros.
         ensure!(range.end < self.len() || file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);
         Ok(())
+    }
+
+    /// Sends the first bytes to `out` without copying them, where the system can, and returns how many. They
+    /// must never change afterwards, as a spool's do not.
+    pub fn send(&self, out: &File) -> usize {
+        match &*self.backing {
+            Backing::Memory(_) => 0,
+            Backing::Mapped { file, .. } => os::send(file, self.range.clone(), out),
+        }
     }
 
     /// Copies without mapping pages, for small pieces that lie far apart.

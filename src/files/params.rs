@@ -29,6 +29,13 @@ pub struct Params {
 }
 
 impl Params {
+    /// The zero point of each group, written out if none is stored.
+    pub fn zero_points(&self) -> Tensor {
+        let header = self.scale.header.with_dtype(self.scheme.code.storage());
+        let zeros = || Tensor::in_memory(header.clone(), &self.scale.label, vec![0; header.bytes()]);
+        self.zero_point.clone().unwrap_or_else(zeros)
+    }
+
     pub fn attach_to(self, codes: &mut Tensor) -> Result<()> {
         let (code, dtype) = (self.scheme.code, codes.header.dtype);
         ensure!(code.storage() == dtype, "they are for {code} codes, but these are {dtype}");

@@ -103,8 +103,7 @@ impl Work {
         let codes = tensor.params.as_deref().map(|params| {
             let scale = params.scale.in_order(header.order());
             let codes = Codes { scheme: params.scheme, scale: scale.header.clone(), given: false };
-            let zeros = || Tensor::in_memory(codes.zero_point(), &tensor.label, vec![0; codes.zero_point().bytes()]);
-            let zero_point = params.zero_point.as_ref().map_or_else(zeros, |zero| zero.in_order(header.order()));
+            let zero_point = params.zero_points().in_order(header.order());
             ensure!(
                 zero_point.header.dtype == header.dtype,
                 "{}: the zero point is not {}",

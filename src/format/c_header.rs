@@ -73,17 +73,22 @@ pub fn brackets(name: &str, header: &Header) -> [String; 2] {
 /// Appends the elements of `bytes`, the first of which is at the position `first`.
 pub fn encode(header: &Header, first: usize, bytes: &[u8], out: &mut Vec<u8>) {
     let dtype = written_as(header.dtype);
-    let (per_line, count, mut written) = (if dtype.size() > 2 { 8 } else { 16 }, header.count(), first);
-    let plain = dtype.size() < 4 || dtype == DType::I32;
-    text::write_each(dtype, bytes, out, |out, start| {
-        if !plain {
-            finish_literal(dtype, out, start);
-        }
+    let (per_line, mut written) = (if dtype.size() > 2 { 8 } else { 16 }, first);
+    let mut separate = |out: &mut Vec<u8>| {
         written += 1;
-        if written < count {
-            out.extend_from_slice(if written & (per_line - 1) == 0 { b",\n" } else { b", " });
-        }
-    });
+        out.extend_from_slice(&[b',', if written & (per_line - 1) == 0 { b'\n' } else { b' ' }]);
+    };
+    if dtype.size() < 4 || dtype == DType::I32 {
+        text::write_each(dtype, bytes, out, |out, _| separate(out));
+    } else {
+        text::write_each(dtype, bytes, out, |out, start| {
+            finish_literal(dtype, out, start);
+            separate(out);
+        });
+    }
+    if written == header.count() {
+        out.truncate(out.len().saturating_sub(2));
+    }
 }
 
 /// Turns the decimal at the end of `out` into a literal of the type.

@@ -1,10 +1,30 @@
-//! Histograms. Vectors find the bins; only the counting is scalar.
+//! Histograms. Vectors find the bins, and also count them where there are few.
 
-use super::scalar::Side;
+use super::scalar::{Real, Side};
 use super::{Isa, Working, isa::vectorized};
 
 pub const BINS: usize = 1 << 16;
+pub const ROWS: usize = 16;
 const STAGE: usize = 256;
+
+/// Counts each finite `x` in the row nearest to `x * factor + offset`, or else in the nearer of 0 and `last`.
+pub fn count_rows(isa: Isa, x: &[f64], factor: f64, offset: f64, last: usize, counts: &mut [u64; ROWS]) {
+    const LANES: usize = 64;
+    vectorized!(isa => for x in x.chunks(16 * LANES) {
+        let mut rows = [[u8::MAX; LANES]; 16];
+        for (row, &x) in rows.as_flattened_mut().iter_mut().zip(x) {
+            let nearest = (x * factor + offset).at_least(0.0).at_most(last as f64);
+            *row = (if Real::is_finite(x) { nearest } else { ROWS as f64 } + f64::SHIFT).bits() as u8;
+        }
+        for (row, count) in (0..).zip(counts.iter_mut()) {
+            let mut lanes = [0_u8; LANES];
+            for rows in &rows[..x.len().div_ceil(LANES)] {
+                lanes.iter_mut().zip(rows).for_each(|(lane, &found)| *lane += u8::from(found == row));
+            }
+            *count += lanes.iter().map(|&lane| u64::from(lane)).sum::<u64>();
+        }
+    })
+}
 
 /// Counts each finite `x` in the bin nearest to `x / width + offset`, or else in the nearer end.
 pub fn count_bins<T: Working>(isa: Isa, x: &[T], width: T, offset: T, counts: &mut [u32]) {

@@ -42,9 +42,21 @@ pub struct Axis {
     pub to: usize,
 }
 
+const SIDE: usize = 16;
+
+/// Interleaves the two halves of a square. Doing so four times transposes it, in a few vector shuffles.
+#[inline(always)]
+fn riffle<W: Pod>(square: [[W; SIDE]; SIDE]) -> [[W; SIDE]; SIDE] {
+    let mut mixed = square;
+    let (upper, lower) = square.as_flattened().split_at(SIDE * SIDE / 2);
+    for ((pair, &upper), &lower) in mixed.as_flattened_mut().as_chunks_mut().0.iter_mut().zip(upper).zip(lower) {
+        *pair = [upper, lower];
+    }
+    mixed
+}
+
 /// Copies a matrix between two layouts. `rows` should be the source's fastest axis, and `columns` the target's.
 pub fn copy_strided<W: Pod>(isa: Isa, x: &[W], rows: Axis, columns: Axis, out: &mut [W]) {
-    const SIDE: usize = 16;
     vectorized!(isa => for r in pieces(0..rows.len, if columns.len < SIDE { SIDE * SIDE } else { SIDE }) {
         for c in pieces(0..columns.len, if rows.len < SIDE { SIDE * SIDE } else { SIDE }) {
             let x = &x[r.start * rows.from + c.start * columns.from..];
@@ -55,10 +67,8 @@ pub fn copy_strided<W: Pod>(isa: Isa, x: &[W], rows: Axis, columns: Axis, out: &
                 for (column, line) in square.iter_mut().enumerate() {
                     line.copy_from_slice(&x[column * columns.from..][..SIDE]);
                 }
-                for row in 0..SIDE {
-                    for (out, line) in out[row * rows.to..][..SIDE].iter_mut().zip(&square) {
-                        *out = line[row];
-                    }
+                for (row, line) in riffle(riffle(riffle(riffle(square)))).iter().enumerate() {
+                    out[row * rows.to..][..SIDE].copy_from_slice(line);
                 }
                 continue;
             }

@@ -19,7 +19,7 @@ mod sums;
 
 pub use convert::{Working, convert, copy_words, load, load_parts, store, widened};
 pub use elementwise::{extremum, fill_noise, round};
-pub use histogram::{BINS, count_bins, count_digits};
+pub use histogram::{BINS, ROWS, count_bins, count_digits, count_rows};
 pub use intrinsics::prefetch;
 pub use isa::{Isa, Level};
 pub use layout::{Axis, copy_strided, pack, repeat_start, unpack};
@@ -27,7 +27,10 @@ pub use operand::Operand;
 pub use peaks::{fold_peaks, keep_finite, kth_highest, merge_peaks};
 pub use quantize::{dequantize, quantize};
 pub use ranges::{best_fractions, derive, total_loss};
-pub use sums::{Differences, Moments, Tolerance, count_unequal, differences, dot, moments, subtract};
+pub use sums::{
+    Differences, Moments, Products, Tolerance, any_noisier, count_unequal, differences, dot, moments, products,
+    subtract,
+};
 
 /// How many elements pass through all stages together: few enough that the stages stay in the first cache.
 pub const TILE: usize = 2048;

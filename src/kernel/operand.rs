@@ -1,7 +1,7 @@
 //! The two forms of a kernel's second input.
 
 use super::{Isa, layout::repeat_each, repeat_start};
-use crate::tensor::Spread;
+use crate::tensor::{Form, Spread};
 use bytemuck::Pod;
 use std::ops::Range;
 
@@ -28,14 +28,20 @@ impl<'a, T: Pod> Operand<'a, T> {
         }
         for span in spread.spans(range.clone()) {
             let (values, elements) = (&values[span.values(origin)], span.elements(range.start));
-            match values {
-                [value] if elements.len() == range.len() => return Self::One(*value),
+            match (values, span.form) {
+                ([value], _) if span.len == range.len() => return Self::One(*value),
                 _ if values.len() == range.len() => return Self::Each(values),
-                _ => {}
+                (_, Form::Runs(run)) => {
+                    let (out, cycle) = (&mut room[elements], span.count * run);
+                    repeat_each(isa, values, run, &mut out[..cycle]);
+                    repeat_start(out, cycle);
+                }
+                (_, Form::Pattern { pattern, values: step }) => {
+                    for (out, values) in room[elements].chunks_exact_mut(pattern.len()).zip(values.chunks_exact(step)) {
+                        out.iter_mut().zip(pattern).for_each(|(out, &index)| *out = values[usize::from(index)]);
+                    }
+                }
             }
-            let (out, cycle) = (&mut room[elements], span.count * span.run);
-            repeat_each(isa, values, span.run, &mut out[..cycle]);
-            repeat_start(out, cycle);
         }
         Self::Each(&room[..range.len()])
     }

@@ -2,7 +2,7 @@
 
 use super::scalar::Side;
 use super::{BATCH, Isa, Working, isa::vectorized};
-use crate::tensor::Span;
+use crate::tensor::{Form, Span};
 use std::mem::swap;
 
 /// Runs and cycles of this many elements repay a loop of their own.
@@ -11,7 +11,11 @@ const LONG: usize = 128;
 /// Raises `peaks`, one per value of `span`, to cover its elements `x`: at most a batch, with two of `room`.
 /// Returns false if an element on that side is not finite.
 pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks: &mut [T], room: &mut [T]) -> bool {
-    let &Span { count, run, cycles, .. } = span;
+    let run = match span.form {
+        Form::Runs(run) => run,
+        Form::Pattern { pattern, values } => return fold_pattern(isa, x, pattern, values, side, peaks),
+    };
+    let (count, cycles) = (span.count, span.len / (span.count * run));
     if run >= LONG || x.len() == run {
         return vectorized!(isa => x.chunks_exact(count * run).fold(true, |mut finite, cycle| {
             for (peak, run) in peaks.iter_mut().zip(cycle.chunks_exact(run)) {
@@ -36,6 +40,16 @@ pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks:
         left = kept;
     }
     merge_peaks(isa, left, Side::Above, peaks)
+}
+
+fn fold_pattern<T: Working>(isa: Isa, x: &[T], pattern: &[u8], values: usize, side: Side, peaks: &mut [T]) -> bool {
+    // One place of the pattern at a time, so that no step waits for the one before it.
+    for (place, &index) in pattern.iter().enumerate() {
+        for (peaks, x) in peaks.chunks_exact_mut(values).zip(x.chunks_exact(pattern.len())) {
+            peaks[usize::from(index)] = peaks[usize::from(index)].higher(x[place].on_side(side));
+        }
+    }
+    vectorized!(isa => peaks.iter().fold(T::ZERO, |highest, &peak| highest.higher(peak)).is_finite())
 }
 
 /// The peak of each short run, by passes over the whole batch: a loop per run would be mostly overhead.

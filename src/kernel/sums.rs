@@ -28,6 +28,34 @@ pub fn dot<T: Working>(isa: Isa, a: &[T], b: Operand<T>) -> T {
     })
 }
 
+/// The sums of `a * a`, `b * b`, `a * b` and of the squared error.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Products {
+    pub aa: f64,
+    pub bb: f64,
+    pub ab: f64,
+    pub noise: f64,
+}
+
+impl Products {
+    pub fn add(&mut self, other: Self) {
+        self.aa += other.aa;
+        self.bb += other.bb;
+        self.ab += other.ab;
+        self.noise += other.noise;
+    }
+}
+
+pub fn products(isa: Isa, a: &[f64], b: &[f64], error: &[f64]) -> Products {
+    let sum = |x, y| dot(isa, x, Operand::Each(y));
+    Products { aa: sum(a, a), bb: sum(b, b), ab: sum(a, b), noise: sum(error, error) }
+}
+
+/// Whether the squared error of any element is more than `ratio` times its square.
+pub fn any_noisier(isa: Isa, a: &[f64], error: &[f64], ratio: f64) -> bool {
+    vectorized!(isa => a.iter().zip(error).fold(false, |any, (a, error)| any | (error * error > ratio * (a * a))))
+}
+
 /// Statistics of the finite values, and counts of the others.
 #[derive(Clone, Copy, Debug)]
 pub struct Moments {

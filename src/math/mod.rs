@@ -32,10 +32,12 @@ pub fn map_tiles<T: Pod, const N: usize>(
     (dtype, sink): (DType, &Sink),
     convert: impl Fn(&Range<usize>, &[u8], [&mut [T]; N], &mut [u8]) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (len, size) = (engine.backend.tile(), dtype.size());
+    let size = dtype.size();
     engine.run_writing(data.pass(Phase::Compute), size, |chunk| {
-        let (mut out, mut rooms) = (Buffer::new(chunk.len() * size), Buffer::of::<T>(N * len));
+        let mut out = Buffer::new(chunk.len() * size);
         data.visit_elements(engine, chunk.clone(), |mut elements| {
+            let len = elements.tile_len(engine.backend.tile());
+            let mut rooms = Buffer::of::<T>(N * len);
             let mut tiles = pieces(chunk.clone(), len).zip(out.bytes().chunks_mut(len * size));
             tiles.try_for_each(|(tile, out)| convert(&tile, elements.tile(&tile), rooms.split(), out))
         })?;

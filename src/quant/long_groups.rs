@@ -3,10 +3,11 @@
 use super::Calibration;
 use super::calibrate::{Gathered, rank_from_top};
 use super::ranges::Deriver;
-use crate::engine::{Buffer, Engine, Pass, Phase};
+use crate::engine::{Buffer, Data, Engine, Pass, Phase};
 use crate::kernel::scalar::{Candidates, FRACTIONS, Search, Side};
 use crate::kernel::{self, BINS, Operand, TILE, Working, pieces};
 use anyhow::Result;
+use std::ops::Range;
 
 /// How many candidates that the histogram favours are then measured on the values themselves.
 const FINALISTS: usize = 2;
@@ -32,33 +33,47 @@ impl Values<'_> {
         add: impl Fn(&mut S, &[T]) + Sync,
         mut merge: impl FnMut(S) + Send,
     ) -> Result<usize> {
-        let (isa, mut finite) = (self.engine.isa, 0);
-        for sample in &self.gathered.samples {
-            let (positions, dtype) = (sample.spread.positions_of(self.group), sample.data.header.dtype);
-            let work = |chunk: std::ops::Range<usize>| {
-                let (mut state, mut room, mut count) = (fresh(), Buffer::of::<T>(TILE), 0);
-                let chunk = positions.start + chunk.start..positions.start + chunk.end;
-                sample.data.visit_elements(self.engine, chunk.clone(), |mut elements| {
-                    for tile in pieces(chunk, TILE / 2) {
-                        let (bytes, room) = (elements.tile(&tile), &mut room.values()[..tile.len()]);
-                        if self.unclean {
-                            kernel::load(isa, dtype, bytes, room);
-                            count += kernel::keep_finite(isa, room);
-                            add(&mut state, room);
-                        } else {
-                            count += tile.len();
-                            add(&mut state, kernel::widened(isa, dtype, bytes, room));
-                        }
-                    }
-                    Ok((state, count))
-                })
-            };
-            self.engine.fold(Pass::new(Phase::Calibrate, positions.len(), dtype.size()), work, |(state, count)| {
-                finite += count;
-                merge(state);
-            })?;
+        // The samples are laid end to end, so that many small ones share a chunk and its state.
+        let (samples, mut bounds) = (&self.gathered.samples, vec![0]);
+        for sample in samples {
+            bounds.push(bounds[bounds.len() - 1] + sample.spread.positions_of(self.group).len());
         }
+        let of_chunk = |chunk: Range<usize>| {
+            let (mut state, mut finite) = (fresh(), 0);
+            let first = bounds.partition_point(|&bound| bound <= chunk.start) - 1;
+            for index in (first..samples.len()).take_while(|&index| bounds[index] < chunk.end) {
+                let (sample, start, end) = (&samples[index], bounds[index], bounds[index + 1]);
+                let own = |place: usize| sample.spread.positions_of(self.group).start + place.clamp(start, end) - start;
+                finite += self.each_tile(&sample.data, own(chunk.start)..own(chunk.end), |x| add(&mut state, x))?;
+            }
+            Ok((state, finite))
+        };
+        let (pass, mut finite) = (Pass { count: bounds[samples.len()], ..samples[0].data.pass(Phase::Calibrate) }, 0);
+        self.engine.fold(pass, of_chunk, |(state, count)| {
+            finite += count;
+            merge(state);
+        })?;
         Ok(finite)
+    }
+
+    /// Lends `range` a tile at a time, and returns how many of its values are finite.
+    fn each_tile<T: Working>(&self, data: &Data, range: Range<usize>, mut work: impl FnMut(&[T])) -> Result<usize> {
+        let (isa, dtype, mut room) = (self.engine.isa, data.header.dtype, Buffer::of::<T>(TILE));
+        data.visit_elements(self.engine, range.clone(), |mut elements| {
+            let mut finite = 0;
+            for tile in pieces(range, TILE / 2) {
+                let (bytes, room) = (elements.tile(&tile), &mut room.values()[..tile.len()]);
+                if self.unclean {
+                    kernel::load(isa, dtype, bytes, room);
+                    finite += kernel::keep_finite(isa, room);
+                    work(room);
+                } else {
+                    finite += tile.len();
+                    work(kernel::widened(isa, dtype, bytes, room));
+                }
+            }
+            Ok(finite)
+        })
     }
 
     /// The totals of the bins that `count` fills, and how many values are finite.

@@ -2,7 +2,7 @@
 
 use super::table::{Rows, write_parameter};
 use super::{Derivation, Quantizer, Table};
-use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock};
+use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock, zeros};
 use crate::kernel::scalar::{Recipe, Side, Stored};
 use crate::kernel::{self, BATCH, Isa, Working, pieces};
 use crate::math::culprit;
@@ -158,8 +158,8 @@ impl<'a, T: Working> Deriver<'a, T> {
 
     /// Derives and writes the parameters of `groups` groups, from all the samples as if they were one.
     pub fn table(&self, engine: &Engine, samples: &[Sample], groups: usize, sinks: [&Sink; 2]) -> Result<Table<T>> {
-        let mut above: Vec<T> = bytemuck::zeroed_vec(groups);
-        let mut below: Vec<T> = bytemuck::zeroed_vec(if self.recipe.symmetric { 0 } else { groups });
+        let mut above: Vec<T> = zeros(groups);
+        let mut below: Vec<T> = zeros(if self.recipe.symmetric { 0 } else { groups });
         let all = Mutex::new(Peaks { above: &mut above, below: &mut below, first: 0 });
         let sizes: Vec<usize> = samples.iter().map(|sample| sample.data.header.bytes()).collect();
         engine.map_tensors(&sizes, |engine, index| self.scan(engine, &samples[index], &all))?;
@@ -167,12 +167,15 @@ impl<'a, T: Working> Deriver<'a, T> {
         let pass = Pass { chunk: 1 << 16, ..Pass::new(Phase::Calibrate, groups, size_of::<T>()) };
         let belows = below.chunks_mut(pass.chunk).chain(std::iter::repeat_with(Default::default));
         let parts = above.chunks_mut(pass.chunk).zip(belows).zip((0..).step_by(pass.chunk));
-        let parts: Vec<_> = parts.map(|((above, below), first)| Mutex::new(Peaks { above, below, first })).collect();
-        engine.run(pass, |range| {
-            let (mut peaks, mut scales) = (lock(&parts[range.start / pass.chunk]), Buffer::of::<T>(range.len()));
-            self.settle(engine.isa, &samples[0].data.label, &mut peaks, scales.values())?;
-            self.write(engine, &peaks, scales.values(), sinks)
-        })?;
+        engine.run_parts(
+            pass,
+            parts.map(|((above, below), first)| Peaks { above, below, first }),
+            |range, peaks| {
+                let mut scales = Buffer::of::<T>(range.len());
+                self.settle(engine.isa, &samples[0].data.label, peaks, scales.values())?;
+                self.write(engine, peaks, scales.values(), sinks)
+            },
+        )?;
         Ok(Table { factor: above, zero: if self.recipe.symmetric { vec![self.recipe.middle] } else { below } })
     }
 }

@@ -1,11 +1,10 @@
 //! `compare`: pairs the tensors of two files and judges each pair.
 
-use super::errors::{Errors, Pair};
+use super::errors::{Errors, Mismatch, Pair};
 use super::values::Values;
-use crate::engine::Engine;
+use crate::engine::{Data, Engine};
 use crate::files::{Entry, Input, Original, Tensor};
-use crate::kernel::{Tolerance, pieces};
-use crate::quant::Given;
+use crate::kernel::Tolerance;
 use crate::tensor::{Order, bracketed};
 use anyhow::Result;
 use std::collections::{HashMap, HashSet};
@@ -86,9 +85,24 @@ fn compare_tensors(
         Criterion::Tolerance(tolerance) => (tolerance, a.header.dtype.is_float() || b.header.dtype.is_float()),
         Criterion::MinSqnr(_) => (Tolerance::default(), true),
     };
-    let [left, right] = [a, b].map(|tensor| Values::open(engine, &tensor.in_order(Order::C), as_values));
-    let errors = Pair { engine, sides: [left?, right?], tolerance }.measure(with_histogram)?;
+    let errors = measure(engine, [a, b], tolerance, as_values, with_histogram)?;
     Ok((Some(errors), if as_values { None } else { compare_params(engine, [a, b], tolerance.relative)? }))
+}
+
+/// With `as_values`, codes count as what they stand for.
+fn measure(
+    engine: &Engine,
+    tensors: [&Tensor; 2],
+    tolerance: Tolerance,
+    as_values: bool,
+    with_histogram: bool,
+) -> Result<Errors> {
+    let codes = tensors.map(|tensor| Some(tensor).filter(|tensor| as_values && tensor.params.is_some()));
+    let (a, b) = (tensors[0].open(engine)?, tensors[1].open(engine)?);
+    let identical = codes.iter().all(Option::is_none) && a.equals(engine, &b)?;
+    let order = if identical { a.header.order() } else { Order::C };
+    let values = |data: Data, codes| Values::new(engine, data.in_order(engine, order)?, codes);
+    Pair { engine, sides: [values(a, codes[0])?, values(b, codes[1])?], tolerance }.measure(identical, with_histogram)
 }
 
 /// An absolute tolerance is in codes, so only the relative one applies to scales.
@@ -98,20 +112,13 @@ fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Resul
     if groupings[0].resolve(shape)? != groupings[1].resolve(shape)? {
         return Ok(Some(format!("the parameters differ: {} and {}", groupings[0], groupings[1])));
     }
-    let parameter = left.scale.header.in_order(Order::C);
-    let [left, right] = [left, right]
-        .map(|params| Given::from(params).table::<f64>(engine, &parameter, params.scheme.zero_points(), true));
-    let (left, right) = (left?, right?);
-    for (what, a, b, relative) in
-        [("scale", left.factor, right.factor, relative), ("zero point", left.zero, right.zero, 0.0)]
-    {
-        let mut pairs = a.iter().cycle().zip(b.iter().cycle()).take(a.len().max(b.len())).enumerate();
-        if let Some((group, (a, b))) = pairs.find(|(_, (a, b))| (*a - *b).abs() > relative * a.abs()) {
-            let place = if parameter.count() > 1 {
-                format!(" at {}", bracketed(&parameter.index_of(group)))
-            } else {
-                String::new()
-            };
+    for (what, pair, relative) in [
+        ("scale", [&left.scale, &right.scale], relative),
+        ("zero point", [&left.zero_points(), &right.zero_points()], 0.0),
+    ] {
+        let errors = measure(engine, pair, Tolerance { absolute: 0.0, relative }, false, false)?;
+        if let Some(Mismatch { index, values: [a, b] }) = errors.first.first() {
+            let place = if index.is_empty() { String::new() } else { format!(" at {}", bracketed(index)) };
             return Ok(Some(format!("the parameters differ: the {what}{place} is {a} and {b}")));
         }
     }
@@ -126,15 +133,10 @@ fn compare_bytes(engine: &Engine, sides: [(&Input, &Entry); 2]) -> Result<Option
         (Original::Safetensors(a, _), Original::Safetensors(b, _)) => (&a.dtype, &a.shape) == (&b.dtype, &b.shape),
         _ => matches!((a, b), (Original::Zip(..), Original::Zip(..))),
     };
-    if !same_kind || a.size() != b.size() {
+    if !same_kind {
         return Ok(differ);
     }
     let labels = sides.map(|(input, entry)| format!("{}: {}", input.label, entry.name).into());
     let (a, b) = (a.open(engine, &labels[0])?, b.open(engine, &labels[1])?);
-    for piece in pieces(0..a.header.count(), 1 << 20) {
-        if a.visit(engine, piece.clone(), |a| b.visit(engine, piece, |b| Ok(a != b)))? {
-            return Ok(differ);
-        }
-    }
-    Ok(None)
+    Ok(if a.equals(engine, &b)? { None } else { differ })
 }

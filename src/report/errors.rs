@@ -1,9 +1,10 @@
 //! How one tensor differs from a reference of the same shape and order.
 
 use super::Histogram;
+use super::rows::{Rows, sqnr_db};
 use super::values::Values;
 use crate::engine::{Buffer, Elements, Engine, Pass, Phase};
-use crate::kernel::{self, Differences, Isa, Operand, TILE, Tolerance, pieces};
+use crate::kernel::{self, Differences, Products, TILE, Tolerance, pieces};
 use crate::tensor::DType;
 use anyhow::Result;
 use std::ops::Range;
@@ -28,83 +29,22 @@ pub struct Errors {
     pub histogram: Option<Histogram>,
 }
 
-/// The sums of squares of the reference and of the error over a row, or part of one.
-#[derive(Clone, Copy, Default)]
-struct Row {
-    index: usize,
-    signal: f64,
-    noise: f64,
-}
-
-impl Row {
-    fn sqnr_db(self) -> f64 {
-        if self.noise == 0.0 { f64::INFINITY } else { 10.0 * (self.signal / self.noise).log10() }
-    }
-
-    fn add(&mut self, other: Self) {
-        (self.signal, self.noise) = (self.signal + other.signal, self.noise + other.noise);
-    }
-}
-
 #[derive(Default)]
 struct Totals {
     found: Differences,
-    all: Row,
-    /// The sums of `b * b` and `a * b`.
-    products: [f64; 2],
-    /// The worst whole row, with its ratio of noise to signal.
-    worst: (f64, Row),
-    /// Rows of which only part has been seen.
-    partial: Vec<Row>,
+    products: Products,
+    rows: Rows,
     /// The first few tiles with a mismatch.
     suspects: Vec<Range<usize>>,
 }
 
 impl Totals {
-    #[inline(always)]
-    fn judge(&mut self, row: Row) {
-        if row.noise > self.worst.0 * row.signal || (row.noise > 0.0 && self.worst.1.noise == 0.0) {
-            self.worst = (row.noise / row.signal, row);
-        }
-    }
-
-    fn add_partial(&mut self, part: Row) {
-        match self.partial.last_mut().filter(|row| row.index == part.index) {
-            Some(row) => row.add(part),
-            None => self.partial.push(part),
-        }
-    }
-
-    fn add(&mut self, other: Self) {
-        self.found.add(other.found);
-        self.all.add(other.all);
-        self.products = [0, 1].map(|index| self.products[index] + other.products[index]);
-        other.partial.into_iter().for_each(|part| self.add_partial(part));
-        for row in
-            self.partial.drain(..self.partial.len().saturating_sub(1)).chain([other.worst.1]).collect::<Vec<Row>>()
-        {
-            self.judge(row);
-        }
-        self.suspects.extend(other.suspects);
+    fn add(&mut self, next: Self) {
+        self.found.add(next.found);
+        self.products.add(next.products);
+        self.rows.add(next.rows);
+        self.suspects.extend(next.suspects);
         self.suspects.truncate(LISTED);
-    }
-
-    /// `a` and `error` start at the position `start`, in a tensor whose rows have `len` elements.
-    fn add_rows(&mut self, isa: Isa, (mut start, len): (usize, usize), mut a: &[f64], mut error: &[f64]) {
-        let squares = |x: &[f64]| match x.len() {
-            ..32 => x.iter().fold(0.0, |sum, x| sum + x * x),
-            _ => kernel::dot(isa, x, Operand::Each(x)),
-        };
-        while !a.is_empty() {
-            let whole = start % len == 0 && a.len() >= len;
-            let taken = if whole { a.len() / len * len } else { (len - start % len).min(a.len()) };
-            for ((a, error), index) in a[..taken].chunks(len).zip(error.chunks(len.min(taken))).zip(start / len..) {
-                let row = Row { index, signal: squares(a), noise: squares(error) };
-                self.all.add(row);
-                if whole { self.judge(row) } else { self.add_partial(row) }
-            }
-            (start, a, error) = (start + taken, &a[taken..], &error[taken..]);
-        }
     }
 }
 
@@ -147,8 +87,8 @@ impl Pair<'_> {
             .visit_elements(engine, range.clone(), |a| b.data.visit_elements(engine, range.clone(), |b| tiles([a, b])))
     }
 
-    /// The sums are of the values times `gain`.
-    fn totals(&self, gain: f64) -> Result<Totals> {
+    /// The totals of the first `count` elements. The sums are of the values times `gain`.
+    fn totals(&self, count: usize, gain: f64) -> Result<Totals> {
         let (isa, header) = (self.engine.isa, &self.sides[0].data.header);
         let row_len = header.shape().iter().skip(1).product::<usize>().max(1);
         let of_chunk = |chunk| {
@@ -160,35 +100,40 @@ impl Pair<'_> {
                 if gain != 1.0 {
                     a.iter_mut().chain(&mut *b).chain(&mut *error).for_each(|x| *x *= gain);
                 }
-                totals.products[0] += kernel::dot(isa, b, Operand::Each(b));
-                totals.products[1] += kernel::dot(isa, a, Operand::Each(b));
-                totals.add_rows(isa, (tile.start, row_len), a, error);
+                let products = kernel::products(isa, a, b, error);
+                totals.products.add(products);
+                totals.rows.add_tile(isa, row_len, &tile, [a, error], products);
             });
             done.map(|()| totals)
         };
         let mut totals = Totals::default();
-        self.engine.fold(self.pass(Phase::Compute), of_chunk, |chunk| totals.add(chunk))?;
-        totals.partial.pop().into_iter().for_each(|row| totals.judge(row));
+        self.engine.fold(Pass { count, ..self.pass(Phase::Compute) }, of_chunk, |chunk| totals.add(chunk))?;
         Ok(totals)
     }
 
-    pub fn measure(&self, with_histogram: bool) -> Result<Errors> {
-        let (mut totals, mut gain) = (self.totals(1.0)?, 1.0);
+    /// Sides that are known to be `identical` may be in any order.
+    pub fn measure(&self, identical: bool, with_histogram: bool) -> Result<Errors> {
+        let count = self.sides[0].data.header.count();
+        // All the figures of identical sides are settled by the first value that is finite and not 0.
+        let start = identical.then(|| self.totals(count.min(STAGE), 1.0)).transpose()?;
+        let settled = start.filter(|start| start.products.aa.is_normal());
+        let (mut totals, mut gain) = (settled.map_or_else(|| self.totals(count, 1.0), Ok)?, 1.0);
         // Squares of float64 values can overflow or vanish, and the verdict must not depend on that.
-        let overflowed = !(totals.all.signal + totals.all.noise + totals.products[0]).is_finite();
-        if overflowed || (totals.found.max_error > 0.0 && totals.all.noise < 1e-280) {
+        let Products { aa, bb, noise, .. } = totals.products;
+        let overflowed = !(aa + bb + noise).is_finite();
+        if overflowed || (totals.found.max_error > 0.0 && noise < 1e-280) {
             gain = 2_f64.powi(if overflowed { -600 } else { 600 });
-            totals = self.totals(gain)?;
+            totals = self.totals(count, gain)?;
         }
-        let Totals { found, all, products, worst, suspects, .. } = totals;
-        let finite = self.sides[0].data.header.count() as u64 - found.nonfinite;
+        let Totals { found, products: Products { aa, bb, ab, noise }, rows, suspects } = totals;
+        let (finite, worst) = (count as u64 - found.nonfinite, rows.worst());
         let drawable = with_histogram && found.max_error > 0.0 && found.max_error.is_finite();
         Ok(Errors {
             found,
-            rmse: (all.noise / finite as f64).sqrt() / gain,
-            sqnr_db: all.sqnr_db(),
-            cosine: (products[1] / all.signal.sqrt() / products[0].sqrt()).clamp(-1.0, 1.0),
-            worst_row: (worst.1.index, worst.1.sqnr_db()),
+            rmse: (noise / finite as f64).sqrt() / gain,
+            sqnr_db: sqnr_db(aa, noise),
+            cosine: (ab / aa.sqrt() / bb.sqrt()).clamp(-1.0, 1.0),
+            worst_row: (worst.index, sqnr_db(worst.signal, worst.noise)),
             first: self.first_mismatches(suspects)?,
             histogram: drawable.then(|| self.histogram(found.max_error)).transpose()?,
         })

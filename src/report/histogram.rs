@@ -1,13 +1,9 @@
 //! A histogram small enough for a terminal.
 
-use crate::engine::{Buffer, Engine, Pass};
-use crate::kernel;
+use crate::engine::{Engine, Pass};
+use crate::kernel::{self, ROWS};
 use anyhow::Result;
 use std::ops::Range;
-
-const ROWS: f64 = 15.0;
-/// Rows are counted in this many parts, so that a run of like values does not wait on one counter.
-const PARTS: usize = 65;
 
 /// Row `n` counts the finite values nearest to `(first + n) * step`.
 pub struct Histogram {
@@ -19,8 +15,10 @@ pub struct Histogram {
 impl Histogram {
     /// Empty rows from `min` to `max`. They fall on integers if the values are `whole`.
     pub(super) fn spanning(min: f64, max: f64, whole: bool) -> Self {
-        let step = max / (ROWS - 1.0) - min / (ROWS - 1.0);
-        // Rows must be far enough apart for their parts to be told apart in float64.
+        // An odd number of rows has a middle one.
+        let gaps = (ROWS - 2) as f64;
+        let step = max / gaps - min / gaps;
+        // Rows must be far enough apart to be told apart in float64.
         let step = step.max(max.abs().max(min.abs()) * 1e-12).max(1e-305);
         let step = if min == max {
             min.abs().max(1.0)
@@ -45,18 +43,14 @@ impl Histogram {
         pass: Pass,
         produce: impl Fn(Range<usize>, &mut dyn FnMut(&[f64])) -> Result<()> + Sync,
     ) -> Result<Self> {
-        // A spare row comes first, for NaN and minus infinity to land in.
-        let (width, offset) = (self.step / PARTS as f64, (1.5 - self.first) * PARTS as f64 - 0.5);
+        // The nudge sends every tie up, so that all rows hold as many integers.
+        let (factor, offset, last) = (1.0 / self.step, 1e-3 - self.first, self.counts.len() - 1);
         let count = |chunk| {
-            let mut bins = Buffer::zeroed::<u32>(4096);
-            produce(chunk, &mut |x| kernel::count_bins(engine.isa, x, width, offset, bins.values())).map(|()| bins)
+            let mut counts = [0; ROWS];
+            produce(chunk, &mut |x| kernel::count_rows(engine.isa, x, factor, offset, last, &mut counts))?;
+            Ok(counts)
         };
-        let last = self.counts.len() - 1;
-        engine.fold(pass, count, |mut bins| {
-            for (bin, &count) in bins.values::<u32>()[..(last + 3) * PARTS].iter().enumerate().skip(1) {
-                self.counts[(bin / PARTS).saturating_sub(1).min(last)] += u64::from(count);
-            }
-        })?;
+        engine.fold(pass, count, |counts| self.counts.iter_mut().zip(counts).for_each(|(all, count)| *all += count))?;
         Ok(self)
     }
 }

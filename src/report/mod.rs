@@ -5,6 +5,7 @@ mod compare;
 mod errors;
 mod explain;
 mod histogram;
+mod rows;
 mod statistics;
 mod values;
 mod vectors;

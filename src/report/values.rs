@@ -22,18 +22,17 @@ enum Meaning {
 }
 
 impl Values {
-    /// The elements as stored, or what they stand for if they are codes and `decode` is set.
-    pub fn open(engine: &Engine, tensor: &Tensor, decode: bool) -> Result<Self> {
-        let decoder =
-            (decode && tensor.params.is_some()).then(|| Dequantizer::default().decoder(tensor)).transpose()?;
-        let meaning = match decoder {
+    /// The elements as they are stored or, if they are those of `codes`, what they stand for.
+    pub fn new(engine: &Engine, data: Data, codes: Option<&Tensor>) -> Result<Self> {
+        let decoder = codes.map(|codes| Dequantizer::default().decoder(&codes.in_order(data.header.order())));
+        let meaning = match decoder.transpose()? {
             None => Meaning::Stored,
             Some(decoder) if decoder.working() == DType::F32 => {
                 decoder.table(engine).map(|table| Meaning::Singles(decoder, table))?
             }
             Some(decoder) => decoder.table(engine).map(|table| Meaning::Doubles(decoder, table))?,
         };
-        Ok(Self { data: tensor.open(engine)?, meaning })
+        Ok(Self { data, meaning })
     }
 
     /// The type of the values.

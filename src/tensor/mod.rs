@@ -10,4 +10,4 @@ pub use code_type::CodeType;
 pub use dtype::{Class, DType};
 pub use groups::{Grouping, Groups, Scheme};
 pub use header::{Header, MAX_DIMENSIONS, Order, bracketed, broadcast};
-pub use spread::{Span, Spread};
+pub use spread::{Form, Span, Spread};

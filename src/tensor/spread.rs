@@ -7,6 +7,9 @@
 use super::{Groups, Header};
 use std::ops::Range;
 
+/// Rows or sheets of at most this many elements are not worth a span each.
+const SHORT: usize = 40;
+
 #[derive(Clone, Debug)]
 pub struct Spread {
     run: usize,
@@ -15,22 +18,32 @@ pub struct Spread {
     row: usize,
     /// Length and stride of each axis that counts rows, fastest first.
     outer: Vec<(usize, usize)>,
+    /// Which value each element of the first row has, or else of the first sheet, if that is short.
+    pattern: Vec<u8>,
 }
 
-/// A stretch of the tensor: `count` values from `first` on, each covering `run` elements, `cycles` times over.
+/// A stretch of the tensor, and the `count` values from `first` on that it uses.
 #[derive(Clone, Copy, Debug)]
-pub struct Span {
+pub struct Span<'a> {
     pub start: usize,
+    pub len: usize,
     pub first: usize,
     pub count: usize,
-    pub run: usize,
-    pub cycles: usize,
+    pub form: Form<'a>,
 }
 
-impl Span {
+#[derive(Clone, Copy, Debug)]
+pub enum Form<'a> {
+    /// Each value covers this many elements, and the values come round until the span ends.
+    Runs(usize),
+    /// Each element has the value that `pattern` names, out of `values`. Then it repeats with the next `values`.
+    Pattern { pattern: &'a [u8], values: usize },
+}
+
+impl Span<'_> {
     /// Where the span lies, counted from the position `origin`.
     pub fn elements(&self, origin: usize) -> Range<usize> {
-        self.start - origin..self.start - origin + self.count * self.run * self.cycles
+        self.start - origin..self.start - origin + self.len
     }
 
     /// The values that it uses, counted from the value `origin`.
@@ -40,6 +53,12 @@ impl Span {
 }
 
 impl Spread {
+    fn new(run: usize, period: usize, sheet: usize, row: usize, outer: Vec<(usize, usize)>) -> Self {
+        let plain = Self { run, period, sheet, row, outer, pattern: Vec::new() };
+        let short = [row, sheet].into_iter().find(|&len| len <= SHORT && !plain.outer.is_empty());
+        Self { pattern: (0..short.unwrap_or(0)).map(|position| plain.value_at(position) as u8).collect(), ..plain }
+    }
+
     pub fn of_groups(tensor: &Header, groups: Groups) -> Self {
         let block = if let Groups::Block { size, .. } = groups { Some(size.get()) } else { None };
         Self::of_extents(groups.extents(tensor), block)
@@ -49,7 +68,7 @@ impl Spread {
     pub fn of_extents(extents: [usize; 3], block: Option<usize>) -> Self {
         let [outer, n, inner] = extents.map(|len| len.max(1));
         let all = outer * n * inner;
-        let whole = |run, period| Self { run, period, sheet: all, row: all, outer: Vec::new() };
+        let whole = |run, period| Self::new(run, period, all, all, Vec::new());
         let Some(size) = block.map(|size| size.min(n)) else {
             return if n == 1 { whole(all, 1) } else { whole(inner, n) };
         };
@@ -58,9 +77,9 @@ impl Spread {
         if size == 1 || (inner == 1 && n % size == 0) {
             whole(size, all / size)
         } else if inner == 1 {
-            Self { run: size, period: blocks, sheet: n, row: n, outer }
+            Self::new(size, blocks, n, n, outer)
         } else {
-            Self { run: 1, period: inner, sheet: size * inner, row: n * inner, outer }
+            Self::new(1, inner, size * inner, n * inner, outer)
         }
     }
 
@@ -78,7 +97,8 @@ impl Spread {
         }
         axes.resize(axes.len().max(3), (1, 0));
         let (run, period, cycles) = (axes[0].0, axes[1].0, axes[2].0);
-        Self { run, period, sheet: run * period * cycles, row: run * period * cycles, outer: axes.split_off(3) }
+        let sheet = run * period * cycles;
+        Self::new(run, period, sheet, sheet, axes.split_off(3))
     }
 
     /// Whether the elements of each group are neighbours on disk.
@@ -122,7 +142,7 @@ impl Spread {
         row + within..row + (within + self.run).min(self.row)
     }
 
-    pub fn spans(&self, mut range: Range<usize>) -> impl Iterator<Item = Span> {
+    pub fn spans(&self, mut range: Range<usize>) -> impl Iterator<Item = Span<'_>> {
         std::iter::from_fn(move || {
             let span = (!range.is_empty()).then(|| self.span(range.start, range.len()))?;
             range.start = span.elements(0).end;
@@ -131,7 +151,7 @@ impl Spread {
     }
 
     /// The longest span at `start` with at most `limit` elements.
-    fn span(&self, start: usize, limit: usize) -> Span {
+    fn span(&self, start: usize, limit: usize) -> Span<'_> {
         let (mut row, in_row) = (start / self.row, start % self.row);
         let in_sheet = in_row % self.sheet;
         let mut first = in_row / self.sheet * self.period;
@@ -139,17 +159,35 @@ impl Spread {
             first += row % len * stride;
             row /= len;
         }
+        if let Some(repeats @ 2..) = self.repeats(start, limit) {
+            let pattern = &self.pattern[..];
+            let values = usize::from(pattern[pattern.len() - 1]) + 1;
+            let form = Form::Pattern { pattern, values };
+            return Span { start, len: repeats * pattern.len(), first, count: repeats * values, form };
+        }
+        let runs =
+            |first, count, run, cycles| Span { start, len: count * run * cycles, first, count, form: Form::Runs(run) };
         let left = limit.min(self.sheet - in_sheet).min(self.row - in_row);
         let cycle = self.run * self.period;
         let in_cycle = in_sheet % cycle;
         if in_cycle == 0 && left >= cycle {
-            return Span { start, first, count: self.period, run: self.run, cycles: left / cycle };
+            return runs(first, self.period, self.run, left / cycle);
         }
         let (first, in_run, left) = (first + in_cycle / self.run, in_cycle % self.run, left.min(cycle - in_cycle));
         if in_run == 0 && left >= self.run {
-            Span { start, first, count: left / self.run, run: self.run, cycles: 1 }
+            runs(first, left / self.run, self.run, 1)
         } else {
-            Span { start, first, count: 1, run: left.min(self.run - in_run), cycles: 1 }
+            runs(first, 1, left.min(self.run - in_run), 1)
         }
+    }
+
+    /// How often the pattern fits into `limit` elements with values that follow each other, if it begins at `start`.
+    fn repeats(&self, start: usize, limit: usize) -> Option<usize> {
+        let len = self.pattern.len();
+        if (start % self.row).checked_rem(len)? > 0 {
+            return None;
+        }
+        let unbroken = if len == self.row { self.row * self.outer[0].0 } else { self.row };
+        Some(limit.min(unbroken - start % unbroken) / len)
     }
 }

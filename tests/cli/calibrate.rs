@@ -135,3 +135,16 @@ fn many_files_count_as_one_tensor() {
     sandbox.refuses("calibrate a.npy --round away -o q.npz", b"", "--round");
     sandbox.refuses("calibrate a.npy -o q.npy", b"", ".npz");
 }
+
+#[test]
+fn a_long_group_may_lie_across_many_files() {
+    let (sandbox, whole) = (Sandbox::new(), heavy_tailed(&[560_000]));
+    for (name, ends) in [0, 10, 10, 500_000, 540_000, 560_000].windows(2).enumerate() {
+        sandbox.save(&format!("{name}.npy"), &Array::flat("f4", &whole.values[ends[0]..ends[1]]));
+    }
+    sandbox.run(
+        "calibrate 0.npy 1.npy 2.npy 3.npy 4.npy --calibrate percentile:60 --precision single -o y.npy.params.npz",
+    );
+    let peak = percentile(whole.values.iter().map(|x| x.abs()), 60.0) as f32;
+    assert_eq!(sandbox.params()[0].values, [f64::from(peak / 127.0)]);
+}

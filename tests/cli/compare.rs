@@ -47,7 +47,7 @@ fn wide_integers_compare_exactly() {
 #[test]
 fn the_report_shows_what_an_average_hides() {
     let sandbox = Sandbox::new();
-    for shape in [[2000, 3], [40, 700], [3, 250_000]] {
+    for shape in [[2000, 1], [2000, 3], [40, 512], [40, 700], [3, 250_000]] {
         let a = Array::noise("f4", &shape);
         let mut b = a.map("f4", |x| (x * 8.0).round() / 8.0).in_fortran(true);
         b.values[2 * shape[1]..][..shape[1]].iter_mut().for_each(|x| *x = -*x);
@@ -76,6 +76,28 @@ fn the_report_shows_what_an_average_hides() {
 }
 
 #[test]
+fn identical_tensors_have_the_figures_of_equal_ones() {
+    let sandbox = Sandbox::new();
+    for (start, rest) in [(1.0, f64::NAN), (0.0, 2.0), (f64::NAN, 2.0), (0.0, 0.0), (f64::NAN, f64::NAN)] {
+        let x = Array::new("f4", &[2, 600], &[[start; 600], [rest; 600]].concat());
+        sandbox.save("a.npy", &x);
+        sandbox.save("wider.npy", &x.map("f8", |x| x));
+        let [same, equal] =
+            ["a", "wider"].map(|b| sandbox.json(0, &format!("compare a.npy {b}.npy"))["tensors"][0].clone());
+        for key in ["mismatches", "rmse", "sqnr_db", "worst_row_sqnr_db", "cosine"] {
+            let [same, equal] = [&same, &equal].map(|report| report[key].as_f64().map(|x| x as f32));
+            assert_eq!(same, equal, "{start}, {rest}: {key}");
+        }
+    }
+    // The last value of the last chunk counts too.
+    let mut x = Array::flat("i1", &vec![1.0; 600_000]);
+    sandbox.save("a.npy", &x);
+    x.values[599_999] = 2.0;
+    sandbox.save("b.npy", &x);
+    assert_eq!(sandbox.json(1, "compare a.npy b.npy")["tensors"][0]["first_mismatches"][0]["index"][0], 599_999);
+}
+
+#[test]
 fn codes_are_values_against_floats_and_codes_against_codes() {
     let sandbox = Sandbox::with_fixtures();
     sandbox.run("quantize x.npy --axis 0 -o q.npy");
@@ -86,6 +108,13 @@ fn codes_are_values_against_floats_and_codes_against_codes() {
     sandbox.pipe("compare q.npy -", &sandbox.run("cast q.npy --bare"));
     sandbox.pipe("quantize --axis 0 -o twice.npy", &Array::parse(&sandbox.read("x.npy")).map("f4", |x| 2.0 * x).npy());
     assert!(sandbox.say(1, "compare q.npy twice.npy").contains("the parameters differ: the scale at [0]"));
+    for zero in [1, 2] {
+        sandbox.pipe(
+            &format!("quantize --scale 0.1 --zero-point {zero} -o {zero}.npy"),
+            &Array::flat("f4", &[99.0]).npy(),
+        );
+    }
+    assert!(sandbox.say(1, "compare 1.npy 2.npy").contains("the parameters differ: the zero point is 1 and 2"));
     assert!(sandbox.say(1, "compare x.npy bias.npy").contains("[16, 64] and [64]"));
 }
 

@@ -18,14 +18,20 @@ fn statistics_are_over_the_finite_values() {
     {
         assert!((got[key].as_f64().unwrap() - expected).abs() <= 1e-10 * expected, "{key}");
     }
-    let bars = Vec::from_iter(
-        sandbox
-            .say(0, "info x.npy")
-            .lines()
-            .filter(|line| line.contains('█'))
-            .map(|line| line.rsplit(' ').next().unwrap().to_owned()),
-    );
-    assert_eq!(bars, ["2", "599,995"]);
+    assert_eq!(bars(&sandbox), ["2", "599,995"]);
+}
+
+/// The counts in the histogram of `x.npy`.
+fn bars(sandbox: &Sandbox) -> Vec<String> {
+    let count = |line: &str| line.rsplit(' ').next().unwrap().to_owned();
+    sandbox.say(0, "info x.npy").lines().filter(|line| line.contains('█')).map(count).collect()
+}
+
+#[test]
+fn the_rows_of_a_histogram_hold_equally_many_integers() {
+    let sandbox = Sandbox::new();
+    sandbox.save("x.npy", &Array::flat("i2", &Vec::from_iter((0..=84).map(f64::from))));
+    assert_eq!(bars(&sandbox), [&["3"][..], &["6"; 13], &["4"]].concat());
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod models;
 mod npy;
 mod parameters;
 mod quantize;
+mod reorder;
 mod text_formats;
 #[cfg(unix)]
 mod unix;

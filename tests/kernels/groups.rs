@@ -19,9 +19,9 @@ fn magnitude(x: f32, side: Side) -> f32 {
 #[test]
 fn any_grouping_spreads_and_folds_to_the_right_groups() {
     let mut random = fastrand::Rng::with_seed(5);
-    for case in 0..300 {
-        let extents @ [outer, n, inner] =
-            [&[1, 2, 5][..], &[1, 3, 32, 77, 300], &[1, 1, 2, 3, 12, 130]].map(|lens| lens[random.usize(..lens.len())]);
+    for case in 0..500 {
+        let extents @ [outer, n, inner] = [&[1, 2, 5, 40][..], &[1, 3, 10, 32, 77, 300], &[1, 1, 2, 3, 12, 130]]
+            .map(|lens| lens[random.usize(..lens.len())]);
         let block = [None, None, Some(1), Some(2), Some(7), Some(32), Some(1000)][random.usize(..7)];
         let group = |at: usize| match block {
             None => at / inner % n,

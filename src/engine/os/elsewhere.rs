@@ -16,4 +16,10 @@ pub fn preallocate(_file: &File, _range: Range<u64>) -> io::Result<()> {
 
 pub use preallocate as preallocate_unseen;
 
+pub fn send(_file: &File, _range: Range<usize>, _out: &File) -> usize {
+    0
+}
+
+pub fn prefer_huge_pages(_memory: &mut [u8]) {}
+
 pub fn widen_pipe(_file: &File) {}

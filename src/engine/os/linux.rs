@@ -1,5 +1,6 @@
 //! What Linux alone offers. `elsewhere.rs` has the plain equivalents.
 
+use super::HUGE_PAGE;
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use std::{fs::File, io, ops::Range, os::fd::AsRawFd, path::Path};
@@ -38,6 +39,25 @@ fn allocate(file: &File, flags: FallocateFlags, range: Range<u64>) -> io::Result
         Some(Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(error.into()),
         // Not every file system can, and the writes will report any real trouble.
         _ => Ok(()),
+    }
+}
+
+/// Sends as much of `range` as the kernel will by itself, and returns how much. Writing the rest reports any trouble.
+pub fn send(file: &File, range: Range<usize>, out: &File) -> usize {
+    let mut offset = range.start as u64;
+    while let left @ 1.. = range.end - offset as usize
+        && let Ok(1..) = rustix::fs::sendfile(out, file, Some(&mut offset), left)
+    {}
+    offset as usize - range.start
+}
+
+/// One fault for a huge page costs about as much as thirty for small ones.
+pub fn prefer_huge_pages(memory: &mut [u8]) {
+    let aligned = memory.get_mut(memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE..).unwrap_or_default();
+    let len = aligned.len() - aligned.len() % HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: the memory is ours, and this advice does not change what it holds.
+        _ = unsafe { rustix::mm::madvise(aligned.as_mut_ptr().cast(), len, rustix::mm::Advice::LinuxHugepage) };
     }
 }
 

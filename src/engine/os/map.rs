@@ -17,6 +17,9 @@ impl Map {
         // SAFETY: another process can change the bytes under us. They are only ever taken as numbers, for
         // which any bits are valid, and the signal handler turns a file that shrinks into an error.
         let map = unsafe { Mmap::map(file)? };
+        // What is not cached yet is then read in large pieces, which are also quicker to map.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
         let start = map.as_ptr().addr();
         let message = format!("quantool: {}: {SHRANK}\n", label.replace(char::is_control, "?"));
         MAPS.write().unwrap_or_else(PoisonError::into_inner).push((start..start + map.len(), message));
