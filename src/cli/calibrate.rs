@@ -2,7 +2,7 @@
 
 use super::options::{Choice, DeriveOptions, Reader};
 use crate::engine::Engine;
-use crate::files::{STANDARD, Target};
+use crate::files::{Place, STANDARD, Target};
 use crate::format::Format;
 use crate::quant::Calibration;
 use anyhow::{Context, Result, ensure};
@@ -57,7 +57,7 @@ impl Args {
             }
             ensure!(tensors.len() > before, "{}: no tensor is chosen; --include chooses by name", input.label);
         }
-        let target = Target::create(output, &self.inputs)?;
+        let target = Place::new(output).create(&self.inputs)?.for_container();
         quantizer.calibrate(engine, &tensors, &target)?;
         Target::commit(engine, [target], None)
     }

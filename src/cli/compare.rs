@@ -64,7 +64,7 @@ impl Args {
         };
         all.sort_by(|a, b| a.passed.cmp(&b.passed).then(sqnr(a).total_cmp(&sqnr(b))));
         match &all[..] {
-            _ if self.json => terminal::print_json(&json!({"tensors": Vec::from_iter(all.iter().map(to_json))})),
+            _ if self.json => terminal::print_tensors_json(all.iter().map(to_json)),
             [only] => terminal::print(|out| describe(out, only, self.min_sqnr)),
             _ => terminal::print(|out| tabulate(out, &all)),
         }?;

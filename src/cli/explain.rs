@@ -3,7 +3,6 @@
 use super::options::{self, GivenOptions, GroupOptions, Reader, TensorName};
 use super::terminal::{self, BAD, GOOD, STRONG, count};
 use crate::engine::Engine;
-use crate::format::Format;
 use crate::quant::{Given, Precision};
 use crate::report::{self, Candidate, Ends, Explanation, Verdict};
 use crate::tensor::{CodeType, bracketed};
@@ -51,7 +50,7 @@ impl Args {
         let given = given.with_context(|| {
             format!("{}: no parameters come with these codes; give them with --scale or --params", codes.label)
         })?;
-        let of_words = self.reader.code_type().filter(|_| matches!(inputs[1].format, Format::Raw | Format::Hex));
+        let of_words = self.reader.code_type().filter(|_| inputs[1].format.is_headerless());
         let of_codes = codes
             .params
             .as_ref()

@@ -58,8 +58,9 @@ impl Args {
             [None, None] => {
                 ensure!(io.choice.selection()?.is_default(), "--include and --exclude need a number as one operand");
                 let operands = io.reader.open_all(engine, &paths, io.opened()?, false)?;
-                let (a, b) = (Input::of_tensor(Format::Npy, operands[0].only()?.clone()), operands[1].only()?.clone());
-                Job { operands, ..io.job(&params, &paths)? }.run(engine, a, WithTensor(which, b)).map(drop)
+                let input = Input::of_tensor(Format::Npy, operands[0].only()?.clone());
+                let other = operands[1].only()?.for_format(io.writer.format_for(&input)?);
+                Job { operands, ..io.job(&params, &paths)? }.run(engine, input, WithTensor { which, other }).map(drop)
             }
         }
     }

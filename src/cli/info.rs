@@ -4,7 +4,7 @@ use super::options::{Choice, Reader};
 use super::show::{self, Detail};
 use super::terminal::{self, STRONG, count, number, plain};
 use crate::engine::Engine;
-use crate::files::{Entry, Input, Original, STANDARD, Tensor};
+use crate::files::{Entry, Input, STANDARD, Tensor};
 use crate::report::Statistics;
 use crate::tensor::{Order, bracketed};
 use anyhow::{Result, ensure};
@@ -59,9 +59,7 @@ impl Args {
         })?;
         let measured = input.entries.iter().zip(all);
         if self.subject.json {
-            return terminal::print_json(
-                &json!({"tensors": Vec::from_iter(measured.map(|(entry, found)| to_json(entry, found)))}),
-            );
+            return terminal::print_tensors_json(measured.map(|(entry, found)| to_json(entry, found)));
         }
         let rows: Vec<Vec<String>> = measured.map(|(entry, found)| row(entry, found)).collect();
         terminal::print(|out| {
@@ -73,10 +71,9 @@ impl Args {
 
 /// The type and shape, as far as they are known.
 fn kind(entry: &Entry) -> Option<(&str, &[usize])> {
-    match (&entry.tensor, &entry.original) {
-        (Ok(tensor), _) => Some((tensor.header.dtype.name(), tensor.header.shape())),
-        (_, Some(Original::Safetensors(record, _))) => Some((&record.dtype, &record.shape)),
-        _ => None,
+    match &entry.tensor {
+        Ok(tensor) => Some((tensor.header.dtype.name(), tensor.header.shape())),
+        Err(_) => entry.original.as_ref()?.kind(),
     }
 }
 

@@ -6,7 +6,7 @@ use super::terminal;
 use crate::engine::Engine;
 use anyhow::Result;
 use serde_json::json;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 pub const EXAMPLES: &str = "Examples:
   quantool print x.npy
@@ -26,11 +26,11 @@ impl Args {
         let input = self.subject.open(engine)?;
         if !self.subject.json {
             let detail = if self.all { Detail::All } else { Detail::Abbreviated };
-            return terminal::print(|out| {
-                show::input(engine, out, &input, detail, !input.lone || std::io::stdout().is_terminal())
-            });
+            let described = !input.lone || std::io::stdout().is_terminal();
+            let write = |out: &mut dyn Write| show::input(engine, out, &input, detail, described);
+            return if described { terminal::print(write) } else { terminal::print_unstyled(write) };
         }
-        terminal::print(|out| {
+        terminal::print_unstyled(|out| {
             write!(out, "{{\"tensors\":[")?;
             for (index, entry) in input.entries.iter().enumerate() {
                 let header = entry.tensor.as_ref().ok().map(|tensor| &tensor.header);

@@ -4,6 +4,9 @@ use super::progress;
 use crate::report::Histogram;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -18,7 +21,18 @@ static PRINTED: AtomicBool = AtomicBool::new(false);
 /// Users' text, with the characters that a terminal would act on spelled out.
 pub fn plain(text: &str) -> String {
     let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] }).collect()
+    spell_out(text, |c| acts(c).then(|| c.escape_default().to_string()))
+}
+
+fn spell_out(text: &str, spelling: impl Fn(char) -> Option<String>) -> String {
+    let mut spelled = String::with_capacity(text.len());
+    for c in text.chars() {
+        match spelling(c) {
+            Some(spelling) => spelled.push_str(&spelling),
+            None => spelled.push(c),
+        }
+    }
+    spelled
 }
 
 pub fn complain(message: &str) {
@@ -38,22 +52,39 @@ pub fn hide_progress() {
 
 /// Lends standard output, which drops colour unless it is a terminal and `NO_COLOR` is unset.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    print_to(&mut anstream::stdout(), write)
+}
+
+/// For text without colour, which is then not searched for any.
+pub fn print_unstyled(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    print_to(&mut io::stdout(), write)
+}
+
+fn print_to(out: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     hide_progress();
-    let mut out = BufWriter::with_capacity(1 << 16, anstream::stdout());
+    let mut out = BufWriter::with_capacity(1 << 16, out);
     write(&mut out)?;
     out.flush().context("cannot write standard output")
 }
 
-pub fn print_json(value: &serde_json::Value) -> Result<()> {
-    print(|out| Ok(writeln!(out, "{}", safe_json(&format!("{value:#}")))?))
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print_unstyled(|out| Ok(writeln!(out, "{}", safe_json(&serde_json::to_string_pretty(value)?))?))
+}
+
+/// Prints `{"tensors": [...]}`, and holds one tensor's value at a time.
+pub fn print_tensors_json(tensors: impl Iterator<Item = Value> + Clone) -> Result<()> {
+    struct List<I>(I);
+    impl<I: Iterator<Item = Value> + Clone> Serialize for List<I> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_seq(self.0.clone())
+        }
+    }
+    print_json(&BTreeMap::from([("tensors", List(tensors))]))
 }
 
 /// JSON may hold DEL and the C1 controls as they are, but a terminal acts on them.
 pub fn safe_json(json: &str) -> String {
-    let spell = |c: char| {
-        if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)).chars().collect() } else { vec![c] }
-    };
-    if json.is_ascii() && !json.contains('\x7f') { json.into() } else { json.chars().flat_map(spell).collect() }
+    spell_out(json, |c| (c.is_control() && c != '\n').then(|| format!("\\u{:04x}", u32::from(c))))
 }
 
 /// A statistic, to four significant digits.

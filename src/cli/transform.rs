@@ -2,10 +2,10 @@
 
 use super::options::{Choice, Opened, ParamsOutput, Reader, Writer};
 use super::{show, terminal};
-use crate::engine::{Engine, Region};
+use crate::engine::{Engine, Region, temporary_file};
 use crate::files::{Destination, Input, Output, Plan, STANDARD, Selection, Step, Target, Transform};
 use crate::format::Format;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use std::io::{IsTerminal, Seek};
 use std::path::{Path, PathBuf};
 
@@ -84,20 +84,19 @@ impl Job<'_> {
             "only quantize and dequantize write model folders; give -o the extension .safetensors or .npz"
         );
         let plan = Plan { transform: &transform, selection: &self.selection, format: to.format };
-        let mut steps = plan.steps(&input)?;
+        let mut steps = plan.steps(engine, &input)?;
         to.check(&input, &steps, steps.len() > 1)?;
         if self.writer.dry_run {
             let size = to.size(&input, &mut steps)?;
             return list(&steps, size).and_then(|()| plan.ensure_any_chosen(&input)).map(|()| None);
         }
         plan.ensure_any_chosen(&input)?;
-        let shown =
-            self.writer.is_shown().then(tempfile::tempfile).transpose().context("cannot create a file in TMPDIR")?;
+        let shown = self.writer.is_shown().then(temporary_file).transpose()?;
         let target = match &shown {
-            Some(spool) => Target::of_stream(spool.try_clone()?, "a file in TMPDIR".into()),
-            None => Target::create(&to.path, &to.inputs)?,
+            Some((spool, label)) => Target::of_stream(spool.try_clone()?, label.clone()),
+            None => to.place.create(&to.inputs)?,
         };
-        if shown.is_none() && to.path == Path::new(STANDARD) && std::io::stdout().is_terminal() {
+        if shown.is_none() && to.place.is_standard() && std::io::stdout().is_terminal() {
             terminal::hide_progress();
         }
         let (totals, mut output) = (Totals::of(&steps), Output::new(&to, target));
@@ -111,7 +110,7 @@ impl Job<'_> {
         // Windows cannot replace a file that is still open.
         drop((input, transform));
         output.commit(engine)?;
-        if let Some(mut spool) = shown {
+        if let Some((mut spool, _)) = shown {
             spool.rewind()?;
             show::result(
                 engine,

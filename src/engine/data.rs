@@ -5,7 +5,7 @@ use super::reorder::Reordered;
 use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn, zeros};
 use crate::format::npy;
 use crate::kernel::{self, Working};
-use crate::tensor::{Header, Order};
+use crate::tensor::{DType, Header, Order};
 use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::Read;
@@ -45,6 +45,10 @@ impl Data {
     pub fn new(header: Header, label: Arc<str>, region: Region, big_endian: bool) -> Self {
         assert!(region.len() == header.bytes(), "headers are checked against the file");
         Self { header, label, origin: Origin::Region(region), big_endian }
+    }
+
+    pub fn of_bytes(region: Region, label: Arc<str>) -> Self {
+        Self::new(Header::flat(DType::U8, region.len()), label, region, false)
     }
 
     /// It can be visited once, in order, unless it is made [`Data::rewindable`].
@@ -202,10 +206,11 @@ impl Data {
     }
 
     pub fn in_order(self, engine: &Engine, order: Order) -> Result<Self> {
-        let (shape, header) = (self.header.disk_shape(), self.header.in_order(order));
+        let header = self.header.in_order(order);
         if header == self.header {
             return Ok(self);
         }
+        let shape = self.header.disk_shape();
         Ok(self.permuted(engine, &shape, &Vec::from_iter((0..shape.len()).rev()))?.viewed_as(header))
     }
 

@@ -19,7 +19,7 @@ pub use data::{Data, Pipe};
 pub use elements::Elements;
 pub use ordered::Ordered;
 pub use region::Region;
-pub use space::Space;
+pub use space::{Space, temporary_file};
 pub use turns::Turn;
 
 use crate::kernel::Isa;

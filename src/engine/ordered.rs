@@ -1,9 +1,7 @@
 //! An output that is written from start to end.
 
-use super::{
-    Engine, Region, lock, os,
-    space::{Reservation, cannot_write},
-};
+use super::space::{Reservation, cannot_write};
+use super::{Engine, Region, Space, lock, os};
 use crate::kernel::pieces;
 use anyhow::{Context, Result};
 use std::fs::File;
@@ -25,7 +23,6 @@ pub struct Ordered {
 
 impl Ordered {
     pub fn new(file: File, label: String) -> Self {
-        os::widen_pipe(&file);
         Self {
             file,
             label,
@@ -34,6 +31,12 @@ impl Ordered {
             reservation: Reservation::default(),
             end: 0.into(),
         }
+    }
+
+    /// The stream for writing at offsets, if it is a file that is still empty.
+    pub fn as_space(&self) -> Option<Space> {
+        let file = self.file.try_clone().ok().filter(os::is_blank_file)?;
+        Some(Space::of_file(file, self.label.clone()))
     }
 
     /// Says that `len` more bytes are coming, which makes writing them to a regular file cheaper.

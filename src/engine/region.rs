@@ -12,6 +12,9 @@ use std::sync::{Arc, Mutex, Weak};
 /// Below this, reading is quicker than mapping.
 const SMALL_FILE: u64 = 16 << 10;
 
+/// Of the small pages that systems have.
+const LARGEST_PAGE: usize = 64 << 10;
+
 #[derive(Clone)]
 pub struct Region {
     backing: Arc<Backing>,
@@ -26,6 +29,29 @@ enum Backing {
 /// The huge pages that have been read since pages were last dropped, by the address of their map and their
 /// index in it. One list serves all files, so that memory does not grow with their number.
 static TOUCHED: Mutex<BTreeMap<(usize, usize), Weak<os::Map>>> = Mutex::new(BTreeMap::new());
+
+/// Drops the pages of `range` and of its end once more than `batch` huge pages wait, since each drop interrupts
+/// every core.
+fn forget_soon(map: &Arc<os::Map>, range: Range<usize>, batch: usize) {
+    let mut touched = lock(&TOUCHED);
+    for page in range.start / HUGE_PAGE..=range.end / HUGE_PAGE {
+        let known = touched.entry((map.as_ptr().addr(), page)).or_default();
+        if known.as_ptr() != Arc::as_ptr(map) {
+            *known = Arc::downgrade(map);
+        }
+    }
+    if touched.len() <= batch {
+        return;
+    }
+    let due = Vec::from_iter(std::mem::take(&mut *touched));
+    drop(touched);
+    for run in due.chunk_by(|((map, page), _), (next, _)| (*map, page + 1) == *next) {
+        let ((_, last), map) = &run[run.len() - 1];
+        if let Some(map) = map.upgrade() {
+            map.forget(((last + 1 - run.len()) * HUGE_PAGE).min(map.len())..map.len().min((last + 1) * HUGE_PAGE));
+        }
+    }
+}
 
 impl From<Vec<u8>> for Region {
     fn from(bytes: Vec<u8>) -> Self {
@@ -57,7 +83,7 @@ impl Region {
         if bytes.len() < HUGE_PAGE {
             return Ok(bytes.into());
         }
-        let (spool, mut len) = (Space::temporary_file()?, 0);
+        let (spool, mut len) = (Space::on_disk()?, 0);
         spool.reserve(0..u64::MAX);
         while !bytes.is_empty() {
             spool.write(len as u64, &bytes)?;
@@ -100,25 +126,13 @@ impl Region {
     pub fn release(&self, engine: &Engine, range: Range<usize>) -> Result<()> {
         let Backing::Mapped { map, file, label } = &*self.backing else { return Ok(()) };
         let (start, end) = (self.range.start + range.start, self.range.start + range.end);
-        let mut touched = lock(&TOUCHED);
-        touched.extend(
-            (start / HUGE_PAGE..=end / HUGE_PAGE).map(|page| ((map.as_ptr().addr(), page), Arc::downgrade(map))),
-        );
-        // Dropping pages interrupts every core, so it is done in batches.
-        let due = Vec::from_iter(if touched.len() > 6 + engine.threads {
-            std::mem::take(&mut *touched)
-        } else {
-            BTreeMap::new()
-        });
-        drop(touched);
-        for run in due.chunk_by(|((map, page), _), (next, _)| (*map, page + 1) == *next) {
-            let ((_, last), map) = &run[run.len() - 1];
-            if let Some(map) = map.upgrade() {
-                map.forget(((last + 1 - run.len()) * HUGE_PAGE).min(map.len())..map.len().min((last + 1) * HUGE_PAGE));
-            }
+        // A file that shrinks raises SIGBUS, except within its new last page, which reads as zeros. Touching a
+        // later page rules that out more cheaply than asking for the size.
+        let beyond = end.next_multiple_of(LARGEST_PAGE);
+        if range.end == self.len() && std::hint::black_box(map.get(beyond).copied()).is_none() {
+            ensure!(file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);
         }
-        // A file that shrinks raises SIGBUS, except within its new last page, which reads as zeros.
-        ensure!(range.end < self.len() || file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);
+        forget_soon(map, start..beyond, 6 + engine.threads);
         Ok(())
     }
 

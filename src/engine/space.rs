@@ -56,7 +56,7 @@ impl Space {
 
     /// A spool for at most `size` bytes. It takes no room until it is written or reserved.
     pub fn spool(size: u64) -> Result<Self> {
-        if size <= IN_MEMORY { Ok(Self(Backing::Memory(Mutex::default()))) } else { Self::temporary_file() }
+        if size <= IN_MEMORY { Ok(Self(Backing::Memory(Mutex::default()))) } else { Self::on_disk() }
     }
 
     /// A spool that will be filled.
@@ -66,10 +66,8 @@ impl Space {
         Ok(spool)
     }
 
-    pub fn temporary_file() -> Result<Self> {
-        let label =
-            format!("a temporary file in {} (set TMPDIR to use another folder)", std::env::temp_dir().display());
-        Ok(Self::of_file(tempfile::tempfile().with_context(|| format!("cannot create {label}"))?, label))
+    pub(super) fn on_disk() -> Result<Self> {
+        temporary_file().map(|(file, label)| Self::of_file(file, label))
     }
 
     /// Says that `range` will be written, which makes the writes cheaper.
@@ -81,6 +79,7 @@ impl Space {
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match &self.0 {
+            _ if bytes.is_empty() => Ok(()),
             Backing::Memory(memory) => {
                 let (mut memory, end) = (lock(memory), offset as usize + bytes.len());
                 let len = memory.len().max(end);
@@ -118,6 +117,15 @@ impl Space {
         Ok(())
     }
 
+    /// Writes what waits, and leaves a file's position at its end for whoever shares it.
+    pub fn finish(self) -> Result<()> {
+        self.flush()?;
+        if let Backing::File { mut file, .. } = self.0 {
+            file.seek(io::SeekFrom::End(0))?;
+        }
+        Ok(())
+    }
+
     /// What was written, to be read back.
     pub fn into_region(self) -> Result<Region> {
         self.flush()?;
@@ -129,6 +137,12 @@ impl Space {
             }
         }
     }
+}
+
+/// A file in `TMPDIR` with no name, and what messages call it.
+pub fn temporary_file() -> Result<(File, String)> {
+    let label = format!("a temporary file in {} (set TMPDIR to use another folder)", std::env::temp_dir().display());
+    Ok((tempfile::tempfile().with_context(|| format!("cannot create {label}"))?, label))
 }
 
 pub(super) fn cannot_write(label: &str) -> String {

@@ -1,12 +1,11 @@
-//! Writing the formats in which one tensor follows another: `.npy`, raw, hex, text and C.
+//! Writing the formats in which one tensor follows another.
 
-use super::{Step, Target};
-use crate::engine::{Buffer, Data, Engine, Phase, Sink, Turn, lock};
-use crate::format::{Format, c_header, hex, npy, text};
+use super::Target;
+use crate::engine::{Buffer, Engine, Sink, Turn, lock};
+use crate::format::{Format, Piece, hex};
 use crate::kernel;
 use crate::tensor::Header;
-use anyhow::{Result, ensure};
-use std::collections::HashSet;
+use anyhow::Result;
 use std::sync::Mutex;
 
 /// One tensor on its way to a flat file.
@@ -23,21 +22,15 @@ impl<'a> Flat<'a> {
         Self { format, header, bits: hex::WordType::filling(header.dtype).bits, pack: false }
     }
 
-    fn word(&self) -> hex::WordType {
-        hex::WordType { storage: self.header.dtype, bits: self.bits }
-    }
-
     fn head(&self) -> Vec<u8> {
-        if self.format == Format::Npy { npy::write_header(self.header) } else { Vec::new() }
+        (self.format.spec().head)(self.header)
     }
 
     /// The size, unless it depends on the values.
     pub fn size(&self) -> Option<usize> {
-        match self.format {
-            Format::Text | Format::C => None,
-            Format::Hex => self.header.count().checked_mul(self.word().digits() + 1),
-            _ if self.pack => Some(self.header.count().div_ceil(8 / self.bits as usize)),
-            _ => Some(self.head().len() + self.header.bytes()),
+        match self.pack {
+            true => Some(self.header.count().div_ceil(8 / self.bits as usize)),
+            false => Some(self.head().len() + (self.format.spec().size)(self.header, self.bits)?),
         }
     }
 
@@ -50,12 +43,11 @@ impl<'a> Flat<'a> {
         produce: impl FnOnce(&Engine, &Sink) -> Result<()>,
     ) -> Result<()> {
         let head = self.head();
-        if let Some(file) = target.space()?.filter(|_| !self.format.is_text() && !self.pack) {
+        if let Some(file) = target.space.as_ref().filter(|_| !self.format.is_text() && !self.pack) {
             let data = start + head.len() as u64;
             file.reserve(start..data + self.header.bytes() as u64);
             file.write(start, &head)?;
-            produce(&engine.writing_at(data), &|offset, bytes| file.write(data + offset as u64, bytes))?;
-            return file.flush();
+            return produce(&engine.writing_at(data), &|offset, bytes| file.write(data + offset as u64, bytes));
         }
         let (out, turn) = (&target.ordered, Turn::default());
         let (spare_text, unpacked) = (Mutex::new(Vec::<Vec<u8>>::new()), Mutex::new(Vec::new()));
@@ -81,13 +73,9 @@ impl<'a> Flat<'a> {
     }
 
     fn encode<'b>(&self, first: usize, bytes: &'b [u8], text: &'b mut Vec<u8>) -> &'b [u8] {
+        let Some(encode) = self.format.spec().encode else { return bytes };
         text.clear();
-        match self.format {
-            Format::Hex => hex::encode(self.word(), bytes, text),
-            Format::Text => text::encode(self.header, first, bytes, text),
-            Format::C => c_header::encode(self.header, first, bytes, text),
-            _ => return bytes,
-        }
+        encode(Piece { header: self.header, bits: self.bits, first, bytes }, text);
         text
     }
 
@@ -100,42 +88,4 @@ impl<'a> Flat<'a> {
         waiting.drain(..waiting.len() / per_byte * per_byte);
         target.ordered.write(packed.bytes())
     }
-}
-
-/// Writes a C header named after `file`, with every tensor and its parameters.
-pub fn write_c(engine: &Engine, target: &Target, file: &str, steps: &[Step], lone: bool) -> Result<()> {
-    let (file, mut taken) = (c_header::identifier(file), HashSet::new());
-    let names = steps.iter().map(|step| {
-        let name = if lone { file.clone() } else { c_header::identifier(&format!("{file} {}", step.name)) };
-        ensure!(taken.insert(name.clone()), "two tensors would both be called {name} in C; pick one with --tensor");
-        Ok(name)
-    });
-    let names: Vec<String> = names.collect::<Result<_>>()?;
-    let say = |text: &str| target.ordered.write(text.as_bytes());
-    let array = |name: String, header: &Header, produce: &mut dyn FnMut(&Sink) -> Result<()>| {
-        let [opening, closing] = c_header::brackets(&name, header);
-        say(&opening)?;
-        Flat::new(Format::C, header).write(engine, target, 0, |_, sink| produce(sink))?;
-        say(&closing)
-    };
-    say(&c_header::prologue(&file))?;
-    for (step, name) in steps.iter().zip(names) {
-        let (header, codes) = (step.header(), step.codes.as_ref().filter(|_| step.parts.len() > 1));
-        say(&c_header::description(&name, &header, codes.map(|codes| &codes.scheme)))?;
-        let main = format!("{name}_{}", if step.codes.is_some() { "codes" } else { "data" });
-        let Some(codes) = codes else {
-            array(main, &header, &mut |sink| step.write(engine, &[sink]))?;
-            continue;
-        };
-        // The parameters are found along with the codes, and wait in spools for their turn.
-        let mut zero_point = None;
-        let scale = Data::spooled(codes.scale.clone(), "scale".into(), |scales| {
-            let all = |zeros: &Sink| array(main, &header, &mut |sink| step.write(engine, &[sink, scales, zeros]));
-            Data::spooled(codes.zero_point(), "zero_point".into(), all).map(|data| zero_point = Some(data))
-        })?;
-        for data in [Some(scale), zero_point].into_iter().flatten() {
-            array(format!("{name}_{}", data.label), &data.header, &mut |sink| data.copy(engine, Phase::Commit, sink))?;
-        }
-    }
-    say(c_header::EPILOGUE)
 }

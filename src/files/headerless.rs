@@ -20,8 +20,8 @@ impl Headerless {
     /// The format of `path` if these options apply to it.
     pub fn format_of(&self, path: &Path) -> Option<Format> {
         match Format::of_extension(path) {
-            Some(Format::Npy | Format::Npz | Format::Safetensors) => None,
-            by_name => self.format.or(by_name.filter(|format| matches!(format, Format::Raw | Format::Hex))),
+            Some(format) if format == Format::Npy || format.is_container() => None,
+            by_name => self.format.or(by_name.filter(|format| format.is_headerless())),
         }
     }
 

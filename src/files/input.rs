@@ -2,7 +2,7 @@
 
 use super::params::{LONE, ParamsFile};
 use super::tensor::{Entry, Source, Tensor};
-use super::{Headerless, contents};
+use super::{Headerless, arrays, containers};
 use crate::engine::{Engine, Phase, Pipe, Region, os};
 use crate::format::{Format, Metadata, npy};
 use anyhow::{Context, Result, bail, ensure};
@@ -78,10 +78,9 @@ impl Input {
             return Ok(Self::of_tensor(format, options.read(engine, format, region, label)?));
         }
         let format = Format::sniff(region.bytes())?;
-        let (entries, metadata) = match format {
-            Format::Npz => contents::read_npz(engine, &region, label)?,
-            Format::Safetensors => contents::read_safetensors(engine, &region, label)?,
-            _ => (contents::read_npy(engine, &region, label, 0)?, Metadata::new()),
+        let (entries, metadata) = match format.is_container() {
+            true => containers::read(engine, format, &region, label)?,
+            false => (arrays::read(engine, &region, label, 0)?, Metadata::new()),
         };
         Ok(Self::new(label.into(), format, entries, metadata))
     }
@@ -132,7 +131,7 @@ impl Input {
     /// Gives a flat raw or hex input the shape of `other`, if that has as many elements.
     pub fn take_shape_of(&mut self, other: &Self) -> Result<()> {
         if let ([Entry { tensor: Ok(own), .. }], Ok(other)) = (&mut self.entries[..], other.only())
-            && matches!(self.format, Format::Raw | Format::Hex)
+            && self.format.is_headerless()
             && own.header.count() == other.header.count()
         {
             *own = own.reshaped(other.header.shape())?;
@@ -165,7 +164,7 @@ impl Input {
                 // Codes are only streamed when other parameters are given.
                 return ParamsFile::read(engine, &rest, &self.label).map(|_| Vec::new());
             }
-            contents::read_npy(engine, &rest, &self.label, 1)
+            arrays::read(engine, &rest, &self.label, 1)
         };
         read().with_context(|| self.label.clone())
     }

@@ -2,7 +2,9 @@
 //! so no command has a case per format.
 
 mod archive;
-mod contents;
+mod arrays;
+mod c_header;
+mod containers;
 mod flat;
 mod headerless;
 mod input;
@@ -14,12 +16,11 @@ mod target;
 mod tensor;
 
 pub use archive::Archive;
-pub use contents::{ensure_unique, read_safetensors};
 pub use headerless::Headerless;
 pub use input::{Input, Reading, STANDARD};
 pub use output::{Destination, Output, ParamsTo};
 pub use params::{Params, ParamsFile};
 pub use plan::{Codes, Content, Part, Plan, Step, Transform, Work};
 pub use selection::Selection;
-pub use target::Target;
-pub use tensor::{Entry, Original, Tensor};
+pub use target::{Place, Target};
+pub use tensor::{Entry, Original, Tensor, ensure_unique};

@@ -1,12 +1,12 @@
 //! An output file, and where the parameters of its codes go.
 
-use super::flat::{self, Flat};
-use super::{Archive, Codes, Input, ParamsFile, STANDARD, Step, Target};
+use super::flat::Flat;
+use super::{Archive, Codes, Input, ParamsFile, Place, Step, Target, c_header};
 use crate::engine::{Checksum, Engine, Sink, os};
 use crate::format::Format;
 use crate::tensor::Header;
 use anyhow::{Context, Result, bail, ensure};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Clone, Default, PartialEq)]
 pub enum ParamsTo {
@@ -20,11 +20,11 @@ pub enum ParamsTo {
 /// What the user asked for.
 #[derive(Clone)]
 pub struct Destination {
-    pub path: PathBuf,
+    pub place: Place,
     pub format: Format,
     pub params: ParamsTo,
     pub pack: bool,
-    /// The files that are being read, one of which `path` may name.
+    /// The files that are being read, one of which `place` may be.
     pub inputs: Vec<PathBuf>,
 }
 
@@ -35,10 +35,6 @@ enum Archived {
 }
 
 impl Destination {
-    fn is_file(&self) -> bool {
-        Target::file_behind(&self.path).is_some()
-    }
-
     /// Refuses what would lose something. `several` is whether the input has more than one tensor.
     pub fn check(&self, input: &Input, steps: &[Step], several: bool) -> Result<()> {
         let (format, label) = (self.format, &input.label);
@@ -57,11 +53,7 @@ impl Destination {
         if let ParamsTo::File(path) = &self.params {
             ensure!(codes.len() == 1 && !several, "{label}: --save-params needs one quantized tensor");
             ensure!(format != Format::C, "a C header holds its parameters itself; leave out --save-params");
-            let [codes, params] = [&self.path, path].map(|path| std::path::absolute(os::follow_links(path)).ok());
-            ensure!(
-                codes != params && !(self.is_file() && os::is_same_file(&self.path, path)),
-                "--save-params names the output itself"
-            );
+            ensure!(!self.place.is_same(&Place::new(path)), "--save-params names the output itself");
             let archive = Format::of_output(path)?.is_none_or(|format| format == Format::Npz);
             ensure!(archive, "--save-params writes a .npz archive; give {} that extension", path.display());
         }
@@ -77,7 +69,7 @@ impl Destination {
             ParamsTo::File(path) => Some(Archived::At(path.clone())),
             ParamsTo::Nowhere => None,
             _ if self.format.has_names() => None,
-            _ if self.is_file() => Some(Archived::At(ParamsFile::path_beside(&self.path))),
+            _ if self.place.is_file() => Some(Archived::At(ParamsFile::path_beside(&self.place.path))),
             _ if self.format == Format::Npy => Some(Archived::Behind),
             _ if codes.given => None,
             _ => bail!(
@@ -122,6 +114,7 @@ pub struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(to: &'a Destination, target: Target) -> Self {
+        let target = if to.format.is_container() { target.for_container() } else { target };
         Self { to, target, params: None, written: 0 }
     }
 
@@ -133,9 +126,10 @@ impl<'a> Output<'a> {
             let archive =
                 Archive::new(format, steps.iter().flat_map(|step| &step.parts), &input.metadata, &self.target)?;
             if let (ParamsTo::File(_), [step]) = (&to.params, &steps[..]) {
-                let sinks = [0, 1, 2].map(|part| archive.sink(part));
                 write_step(to, &self.target, &mut self.params, step, |[scales, zeros], checksum| {
-                    step.write(engine, &[&both(&sinks[0], checksum), &both(&sinks[1], scales), &both(&sinks[2], zeros)])
+                    archive.write(0..step.parts.len(), |own| {
+                        step.write(engine, &[&both(own[0], checksum), &both(own[1], scales), &both(own[2], zeros)])
+                    })
                 })?;
             } else {
                 Archive::fill(engine, &[(&archive, &steps)])?;
@@ -144,8 +138,8 @@ impl<'a> Output<'a> {
         }
         engine.monitor.planned(steps.iter().map(|step| step.bytes).sum());
         if format == Format::C {
-            let named = to.path.file_stem().filter(|_| to.path != Path::new(STANDARD)).unwrap_or_default();
-            return flat::write_c(engine, &self.target, &named.to_string_lossy(), &steps, input.lone);
+            let named = to.place.path.file_stem().filter(|_| !to.place.is_standard()).unwrap_or_default();
+            return c_header::write(engine, &self.target, &named.to_string_lossy(), &steps, input.lone);
         }
         for step in &steps {
             let header = step.header();
@@ -161,10 +155,10 @@ impl<'a> Output<'a> {
     }
 
     pub fn commit(self, engine: &Engine) -> Result<()> {
-        let beside = ParamsFile::path_beside(&self.to.path);
+        let beside = ParamsFile::path_beside(&self.to.place.path);
         let (saved, params) = self.params.unzip();
         let rewritten = saved.is_some_and(|saved| saved == beside || os::is_same_file(&beside, &saved));
-        let obsolete = Some(&*beside).filter(|_| self.to.is_file() && !rewritten);
+        let obsolete = Some(&*beside).filter(|_| self.to.place.is_file() && !rewritten);
         Target::commit(engine, params.into_iter().chain([self.target]), obsolete)
     }
 }
@@ -188,7 +182,7 @@ fn write_step(
         None => return write([dropped; 2], dropped),
         Some(Archived::Behind) => main,
         Some(Archived::At(path)) => {
-            let target = Target::create(&path, &to.inputs).context("the parameters")?;
+            let target = Place::new(&path).create(&to.inputs).context("the parameters")?;
             &opened.insert((path, target)).1
         }
     };

@@ -1,9 +1,9 @@
 //! Quantization parameters as files hold them: in an archive of their own, or beside the codes in a container.
 
-use super::{Archive, Entry, Part, Target, Tensor, contents};
+use super::{Archive, Entry, Part, Target, Tensor, containers, ensure_unique};
 use crate::engine::{Engine, Region, Sink};
-use crate::format::{Format, Metadata, npy};
-use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
+use crate::format::{Format, Metadata};
+use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -42,8 +42,12 @@ impl Params {
         ensure!(self.scale.header.dtype.is_float(), "the scale is {}, not a float", self.scale.header.dtype);
         let expected = self.scheme.grouping.resolve(codes.header.shape())?.parameter(&codes.header, dtype);
         for found in [Some(&self.scale), self.zero_point.as_ref()].into_iter().flatten().map(|tensor| &tensor.header) {
-            let (expected, found) = (bracketed(expected.shape()), bracketed(found.shape()));
-            ensure!(expected == found, "they have the shape {found}, but codes of {} need {expected}", codes.header);
+            let (expected, found) = (expected.shape(), found.shape());
+            ensure!(
+                expected == found,
+                "they have the shape {found:?}, but codes of {} need {expected:?}",
+                codes.header
+            );
         }
         codes.params = Some(Arc::new(self));
         Ok(())
@@ -80,31 +84,34 @@ fn parse_note(text: &str) -> Result<Scheme> {
 }
 
 /// Makes one entry of the three tensors behind each note, which comes with the name of its codes.
-pub fn join(entries: Vec<Entry>, notes: Vec<(String, String)>) -> Result<Vec<Entry>> {
+pub fn join(entries: Vec<Entry>, notes: &[(String, String)]) -> Result<Vec<Entry>> {
     if notes.is_empty() {
         return Ok(entries);
     }
-    let places: HashMap<String, usize> = entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
-    let mut entries: Vec<Option<Entry>> = entries.into_iter().map(Some).collect();
-    let mut joined = Vec::new();
+    let mut places: HashMap<&str, usize> = entries.iter().map(|entry| &*entry.name).zip(0..).collect();
+    let (mut schemes, mut joined) = (HashMap::new(), Vec::new());
     for (name, note) in notes {
         let mut join = || {
             let prefix = name.strip_suffix(PARTS[0]).context("their note is not on codes")?;
             let [codes, scale, zero_point] = PARTS.map(|part| {
-                let entry = places.get(&format!("{prefix}{part}")).and_then(|&place| entries[place].take());
-                entry.with_context(|| format!("{prefix}{part} is missing"))?.supported().cloned()
+                places.remove(&*[prefix, part].concat()).with_context(|| format!("{prefix}{part} is missing"))
             });
+            let own = [codes?, scale?, zero_point?];
+            let [codes, scale, zero_point] = own.map(|place| entries[place].supported().cloned());
+            let scheme = schemes.get(note).copied().map_or_else(|| parse_note(note), Ok)?;
+            schemes.insert(note, scheme);
             let mut codes = codes?;
-            Params { scheme: parse_note(&note)?, scale: scale?, zero_point: Some(zero_point?) }
-                .attach_to(&mut codes)?;
-            joined.push((places[&name], Entry::new(prefix.strip_suffix('.').unwrap_or(LONE).into(), codes)));
-            anyhow::Ok(())
+            Params { scheme, scale: scale?, zero_point: Some(zero_point?) }.attach_to(&mut codes)?;
+            anyhow::Ok((own, Entry::new(prefix.strip_suffix('.').unwrap_or(LONE).into(), codes)))
         };
-        join().with_context(|| format!("the parameters of {name}"))?;
+        joined.push(join().with_context(|| format!("the parameters of {name}"))?);
     }
-    joined.into_iter().for_each(|(place, entry)| entries[place] = Some(entry));
+    let mut entries: Vec<Option<Entry>> = entries.into_iter().map(Some).collect();
+    for ([codes, scale, zero_point], entry) in joined {
+        (entries[codes], entries[scale], entries[zero_point]) = (Some(entry), None, None);
+    }
     let entries: Vec<Entry> = entries.into_iter().flatten().collect();
-    contents::ensure_unique(&entries)?;
+    ensure_unique(&entries)?;
     Ok(entries)
 }
 
@@ -132,7 +139,7 @@ impl ParamsFile {
     }
 
     pub(super) fn read(engine: &Engine, region: &Region, label: &str) -> Result<Self> {
-        Self::of_entries(engine, &contents::read_npz(engine, region, label)?.0)
+        Self::of_entries(engine, &containers::read(engine, Format::Npz, region, label)?.0)
     }
 
     /// Also takes the parameters of a lone quantized tensor.
@@ -172,9 +179,7 @@ impl ParamsFile {
     /// transposed array has the same bytes.
     pub(super) fn checksum_of(format: Format, header: &Header, data: u32) -> u32 {
         let mut hasher = crc32fast::Hasher::new_with_initial(data);
-        if format == Format::Npy {
-            hasher.update(&npy::write_header(header));
-        }
+        hasher.update(&(format.spec().head)(header));
         hasher.finalize()
     }
 
@@ -207,11 +212,13 @@ impl ParamsFile {
     ) -> Result<()> {
         let (parts, mut numbers) = Self::parts(scheme, headers, has_codes);
         let archive = Archive::new(Format::Npz, &parts, &Metadata::new(), target)?;
-        let checksum = produce([&archive.sink(0), &archive.sink(1)])?;
-        if let Some(last) = numbers.last_mut().filter(|_| has_codes) {
-            *last = checksum.into();
-        }
-        numbers.iter().zip(2..).try_for_each(|(number, part)| archive.sink(part)(0, &number.to_le_bytes()))?;
+        archive.write(0..parts.len(), |sinks| {
+            let checksum = produce([sinks[0], sinks[1]])?;
+            if let Some(last) = numbers.last_mut().filter(|_| has_codes) {
+                *last = checksum.into();
+            }
+            numbers.iter().zip(&sinks[2..]).try_for_each(|(number, sink)| sink(0, &number.to_le_bytes()))
+        })?;
         archive.finish()
     }
 }

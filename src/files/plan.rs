@@ -5,19 +5,14 @@ use super::tensor::Original;
 use super::{Entry, Input, Selection, Tensor};
 use crate::engine::{Engine, Phase, Sink};
 use crate::format::Format;
-use crate::tensor::{DType, Header, Order, Scheme};
+use crate::tensor::{DType, Header, Scheme};
 use anyhow::{Context, Result, ensure};
 
 /// A command that turns each tensor into another.
-pub trait Transform {
+pub trait Transform: Sync {
     /// Why a tensor among several is left alone, unless the user includes it.
     fn declines(&self, tensor: &Tensor) -> Option<&'static str>;
     fn plan(&self, tensor: &Tensor) -> Result<Work>;
-
-    /// Plans for an output format that may allow only one order.
-    fn plan_in(&self, tensor: &Tensor, order: Option<Order>) -> Result<Work> {
-        self.plan(&tensor.in_order(order.unwrap_or(tensor.header.order())))
-    }
 
     /// Whether it has done its job even where it chooses no tensor.
     fn only_copies(&self) -> bool {
@@ -130,7 +125,7 @@ impl Step {
             None => vec![Part::tensor(name.into(), header)],
             Some(codes) => {
                 let [first, second, third] =
-                    PARTS.map(|part| if lone { part.into() } else { format!("{name}.{part}") });
+                    PARTS.map(|part| if lone { part.into() } else { [name, ".", part].concat() });
                 let noted = Part { note: Some(params::note(&codes.scheme)), ..Part::tensor(first, header) };
                 vec![noted, Part::tensor(second, codes.scale.clone()), Part::tensor(third, codes.zero_point())]
             }
@@ -141,15 +136,10 @@ impl Step {
     /// Carries an entry that was not chosen into a file of `format`.
     pub fn copy(entry: &Entry, file: &str, format: Format, reason: &str) -> Result<Self> {
         let action = format!("copy ({reason})");
-        let original = match (&entry.original, format) {
-            (Some(kept @ Original::Zip(..)), Format::Npz) => kept.clone(),
-            (Some(kept @ Original::Safetensors(..)), Format::Safetensors) => kept.clone(),
-            _ => {
-                let advice = || format!("{file}: cannot write {} as {format}; keep the input's format", entry.name);
-                let tensor = entry.supported().with_context(advice)?;
-                let tensor = tensor.in_order(format.required_order().unwrap_or(tensor.header.order()));
-                return Ok(Self::new(&entry.name, false, entry.bytes(), Work::copy(&tensor, action)?));
-            }
+        let Some(original) = entry.original.clone().filter(|original| original.format() == format) else {
+            let advice = || format!("{file}: cannot write {} as {format}; keep the input's format", entry.name);
+            let tensor = entry.supported().with_context(advice)?.for_format(format);
+            return Ok(Self::new(&entry.name, false, entry.bytes(), Work::copy(&tensor, action)?));
         };
         let parts = vec![Part { name: entry.name.clone(), content: Content::Verbatim(original.clone()), note: None }];
         let label = format!("{file}: {}", entry.name).into();
@@ -205,11 +195,12 @@ impl Plan<'_> {
             return Step::copy(entry, &input.label, self.format, reason);
         }
         let tensor = entry.supported().with_context(|| input.label.clone())?;
-        Ok(Step::new(&entry.name, lone, entry.bytes(), self.transform.plan_in(tensor, self.format.required_order())?))
+        Ok(Step::new(&entry.name, lone, entry.bytes(), self.transform.plan(&tensor.for_format(self.format))?))
     }
 
-    pub fn steps(&self, input: &Input) -> Result<Vec<Step>> {
-        input.entries.iter().map(|entry| self.step(input, entry, input.lone)).collect()
+    pub fn steps(&self, engine: &Engine, input: &Input) -> Result<Vec<Step>> {
+        engine
+            .map_tensors(&vec![0; input.entries.len()], |_, index| self.step(input, &input.entries[index], input.lone))
     }
 
     pub fn ensure_any_chosen(&self, input: &Input) -> Result<()> {

@@ -1,12 +1,12 @@
 //! A tensor in a file: known by its header, and not read until it is opened.
 
 use super::Params;
-use crate::engine::{Buffer, Data, Engine, Phase, Pipe, Region, Space};
-use crate::format::{npz::Member, safetensors::Record};
-use crate::kernel;
-use crate::tensor::{DType, Header, Order};
-use anyhow::{Context, Result, anyhow, ensure};
-use flate2::{Decompress, FlushDecompress, Status};
+use super::containers::Zipped;
+use crate::engine::{Data, Engine, Pipe, Region};
+use crate::format::{Format, safetensors::Record};
+use crate::tensor::{Header, Order};
+use anyhow::{Result, anyhow, bail, ensure};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -20,8 +20,8 @@ pub struct Entry {
 
 #[derive(Clone)]
 pub enum Original {
-    Zip(Member, Region),
-    Safetensors(Record, Region),
+    Zip(Arc<Zipped>),
+    Safetensors(Arc<Record>, Region),
 }
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ pub(super) enum Source {
     Plain(Region),
     Pipe(Arc<Pipe>),
     /// The data ends the member.
-    Zipped(Member, Region),
+    Zipped(Arc<Zipped>),
     /// Made from other tensors when it is opened.
     Computed(Arc<Compute>),
 }
@@ -65,25 +65,44 @@ impl Entry {
     }
 }
 
+pub fn ensure_unique(entries: &[Entry]) -> Result<()> {
+    let mut names = HashSet::with_capacity(entries.len());
+    match entries.iter().find(|entry| !names.insert(&entry.name)) {
+        Some(entry) => bail!("the name {} occurs twice", entry.name),
+        None => Ok(()),
+    }
+}
+
 impl Original {
+    pub fn format(&self) -> Format {
+        match self {
+            Self::Zip(_) => Format::Npz,
+            Self::Safetensors(..) => Format::Safetensors,
+        }
+    }
+
+    /// The type and shape, where the container's directory has them.
+    pub fn kind(&self) -> Option<(&str, &[usize])> {
+        match self {
+            Self::Zip(_) => None,
+            Self::Safetensors(record, _) => Some((&record.dtype, &record.shape)),
+        }
+    }
+
     pub fn size(&self) -> usize {
         match self {
-            Self::Zip(member, _) => member.size,
+            Self::Zip(zipped) => zipped.member.size,
             Self::Safetensors(_, region) => region.len(),
         }
     }
 
     pub fn open(&self, engine: &Engine, label: &Arc<str>) -> Result<Data> {
         let region = match self {
-            Self::Zip(member, region) => unzip(engine, member, region, label)?,
+            Self::Zip(zipped) => zipped.unzip(engine, label)?,
             Self::Safetensors(_, region) => region.clone(),
         };
-        Ok(bytes_of(region, label))
+        Ok(Data::of_bytes(region, label.clone()))
     }
-}
-
-fn bytes_of(region: Region, label: &Arc<str>) -> Data {
-    Data::new(Header::flat(DType::U8, region.len()), label.clone(), region, false)
 }
 
 impl Tensor {
@@ -108,6 +127,11 @@ impl Tensor {
         Self { header: self.header.in_order(order), ..self.clone() }
     }
 
+    /// In the order in which `format` holds it.
+    pub fn for_format(&self, format: Format) -> Self {
+        self.in_order(format.order_for(self.header.order()))
+    }
+
     /// The same elements in C order under another shape.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         let (header, this) = (Header::new(self.header.dtype, shape.into(), Order::C)?, self.in_order(Order::C));
@@ -126,8 +150,9 @@ impl Tensor {
         let data = match &self.source {
             Source::Plain(region) => Data::new(stored, label, region.clone(), self.big_endian),
             Source::Pipe(pipe) => Data::piped(stored, label, pipe.clone(), self.big_endian),
-            Source::Zipped(member, region) => {
-                let elements = unzip(engine, member, region, &label)?.slice(member.size - stored.bytes()..member.size);
+            Source::Zipped(zipped) => {
+                let contents = zipped.unzip(engine, &label)?;
+                let elements = contents.slice(contents.len() - stored.bytes()..contents.len());
                 Data::new(stored, label, elements, self.big_endian)
             }
             Source::Computed(compute) => compute(engine)?,
@@ -139,39 +164,5 @@ impl Tensor {
     pub fn ensure_plain(&self) -> Result<()> {
         ensure!(self.params.is_none(), "{}: these are quantized codes; run `quantool dequantize` first", self.label);
         Ok(())
-    }
-}
-
-/// The member's contents, once they have passed their checksum.
-fn unzip(engine: &Engine, member: &Member, stored: &Region, label: &Arc<str>) -> Result<Region> {
-    let (contents, crc) = if member.deflated {
-        engine.timed(Phase::Spool, || inflate(engine, stored, member.size)).context(label.clone())?
-    } else {
-        (stored.clone(), bytes_of(stored.clone(), label).checksum(engine)?)
-    };
-    ensure!(crc == member.crc, "{label}: the data fails its CRC; the archive is damaged");
-    Ok(contents)
-}
-
-fn inflate(engine: &Engine, deflated: &Region, size: usize) -> Result<(Region, u32)> {
-    const STEP: usize = 512 << 10;
-    let (spool, mut buffer) = (Space::spool(size as u64)?, Buffer::new(STEP));
-    let (mut stream, mut crc) = (Decompress::new(false), crc32fast::Hasher::new());
-    engine.monitor.started(Phase::Spool, size);
-    loop {
-        let (read, written) = (stream.total_in() as usize, stream.total_out());
-        let piece = kernel::pieces(read..deflated.len(), STEP).next().unwrap_or(read..read);
-        let step = |bytes: &[u8]| Ok(stream.decompress(bytes, buffer.bytes(), FlushDecompress::None)?);
-        let status = deflated.visit(engine, piece, step).context("the compressed data is damaged")?;
-        let fresh = &buffer.bytes()[..(stream.total_out() - written) as usize];
-        let complete = status == Status::StreamEnd;
-        let sound = if complete { stream.total_out() == size as u64 } else { stream.total_out() <= size as u64 };
-        ensure!(sound && status != Status::BufError, "the compressed data is damaged: it should hold {size} bytes");
-        crc.update(fresh);
-        spool.write(written, fresh)?;
-        engine.monitor.advanced(fresh.len());
-        if complete {
-            return Ok((spool.into_region()?, crc.finalize()));
-        }
     }
 }

@@ -1,8 +1,11 @@
 //! A header for C99 and C++. Users' text reaches it only through [`identifier`].
 
-use super::text;
+use super::{Naming, Piece, Spec, text};
 use crate::tensor::{Class, DType, Header, Scheme};
 use std::fmt::Write;
+
+pub(super) const SPEC: Spec =
+    Spec { name: "c", extensions: &["h"], naming: Naming::InText, encode: Some(encode), ..text::SPEC };
 
 /// Letters, digits and single underscores, starting with a letter.
 pub fn identifier(name: &str) -> String {
@@ -70,8 +73,7 @@ pub fn brackets(name: &str, header: &Header) -> [String; 2] {
     }
 }
 
-/// Appends the elements of `bytes`, the first of which is at the position `first`.
-pub fn encode(header: &Header, first: usize, bytes: &[u8], out: &mut Vec<u8>) {
+fn encode(Piece { header, first, bytes, .. }: Piece, out: &mut Vec<u8>) {
     let dtype = written_as(header.dtype);
     let (per_line, mut written) = (if dtype.size() > 2 { 8 } else { 16 }, first);
     let mut separate = |out: &mut Vec<u8>| {

@@ -1,8 +1,17 @@
 //! Hexadecimal words, as Verilog's `$readmemh` reads and `$writememh` writes them.
 
+use super::{Piece, RAW, Spec};
 use crate::kernel::with_word;
 use crate::tensor::{Class, DType};
 use anyhow::{Result, anyhow, bail, ensure};
+
+pub(super) const SPEC: Spec = Spec {
+    name: "hex",
+    extensions: &["hex", "mem"],
+    encode: Some(encode),
+    size: |header, bits| header.count().checked_mul(WordType { storage: header.dtype, bits }.digits() + 1),
+    ..RAW
+};
 
 /// The type of a word, which may use fewer bits than its storage has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +25,7 @@ impl WordType {
         Self { storage, bits: if storage == DType::Bool { 1 } else { 8 * storage.size() as u32 } }
     }
 
-    pub fn digits(self) -> usize {
+    fn digits(self) -> usize {
         self.bits.div_ceil(4) as usize
     }
 
@@ -32,8 +41,9 @@ impl WordType {
     }
 }
 
-/// Appends one line per element of `bytes`.
-pub fn encode(word: WordType, bytes: &[u8], out: &mut Vec<u8>) {
+/// One line per element.
+fn encode(Piece { header, bits, bytes, .. }: Piece, out: &mut Vec<u8>) {
+    let word = WordType { storage: header.dtype, bits };
     let (start, line) = (out.len(), word.digits() + 1);
     let end = start + bytes.len() / word.storage.size() * line;
     // Each word is stored with all the digits that its storage has, and the next overwrites the surplus.

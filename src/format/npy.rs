@@ -1,9 +1,19 @@
 //! NumPy's `.npy` header.
 
+use super::{RAW, Spec};
 use crate::tensor::{Class, DType, Header, Order};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use npyz::{Endianness, NpyHeader, TypeChar};
 use std::{collections::HashMap, fmt, io::Read};
+
+pub(super) const SPEC: Spec = Spec {
+    name: "npy",
+    extensions: &["npy"],
+    recognizes: |start| start.starts_with(MAGIC),
+    keeps_order: true,
+    head: write_header,
+    ..RAW
+};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: usize = 1 << 20;

@@ -3,10 +3,19 @@
 //! Reading is rawzip's. Writing is laid out here, because every offset must be known before the data so that
 //! all threads can write at once, which no zip library offers.
 
-use super::Metadata;
+use super::{Metadata, Naming, RAW, Spec};
 use anyhow::{Context, Result, bail, ensure};
 use rawzip::{CompressionMethod, ZipArchive};
 use std::ops::Range;
+
+pub(super) const SPEC: Spec = Spec {
+    name: "npz",
+    extensions: &["npz"],
+    recognizes: |start| matches!(start, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]),
+    naming: Naming::Container,
+    keeps_order: true,
+    ..RAW
+};
 
 pub const PICKLE: &str =
     "this is a PyTorch or Python pickle, which can run code and is never loaded; save it as .safetensors or .npz";
@@ -107,24 +116,16 @@ impl Planned {
         extra
     }
 
-    /// Pads the local header so that the data can be used in place, aligned.
-    fn local_extra(&self, offset: u64) -> Vec<u8> {
-        let mut extra = self.zip64(0);
-        let end = offset + LOCAL_LEN + (self.name.len() + extra.len()) as u64 + 4;
-        let padding = end.next_multiple_of(if self.size < 1 << 16 { 8 } else { 64 }) - end;
-        put!(extra; PADDING_FIELD, (padding as u16));
-        extra.resize(extra.len() + padding as usize, 0);
-        extra
+    /// The padding that ends a local header at `offset`, so that the data can be used in place, aligned.
+    fn padding(&self, offset: u64) -> Range<u64> {
+        let start = offset + LOCAL_LEN + (self.name.len() + self.zip64(0).len()) as u64 + 4;
+        start..start.next_multiple_of(if self.size < 1 << 16 { 8 } else { 64 })
     }
 
     fn put_common(&self, bytes: &mut Vec<u8>, crc: u32, extra: &[u8]) {
         let size = field32(self.size);
         put!(bytes; 45_u16, UTF8_NAMES, 0_u16, 0_u16, DATE, crc, size, size);
         put!(bytes; (self.name.len() as u16), (extra.len() as u16));
-    }
-
-    fn data_offset(&self, offset: u64) -> u64 {
-        offset + LOCAL_LEN + (self.name.len() + self.local_extra(offset).len()) as u64
     }
 }
 
@@ -140,7 +141,7 @@ impl Layout {
         for member in planned {
             let fits = member.name.len().max(member.comment.len()) <= 0xffff && !member.name.contains('\0');
             ensure!(fits, "the name {:.80} does not fit a zip archive; write .safetensors", member.name);
-            let end = member.data_offset(offset) + member.size;
+            let end = member.padding(offset).end + member.size;
             members.push((member, std::mem::replace(&mut offset, end)));
         }
         Ok(Self { members, comment, directory_offset: offset })
@@ -148,15 +149,19 @@ impl Layout {
 
     pub fn data_offset(&self, index: usize) -> u64 {
         let (member, offset) = &self.members[index];
-        member.data_offset(*offset)
+        member.padding(*offset).end
     }
 
     /// What stands just before a member's data.
     pub fn local_header(&self, index: usize, crc: u32) -> Vec<u8> {
         let (member, offset) = &self.members[index];
-        let (mut bytes, extra) = (b"PK\x03\x04".to_vec(), member.local_extra(*offset));
+        let (mut bytes, mut extra, padding) = (Vec::with_capacity(256), member.zip64(0), member.padding(*offset));
+        put!(extra; PADDING_FIELD, ((padding.end - padding.start) as u16));
+        extra.extend(padding.map(|_| 0));
+        put!(bytes; 0x0403_4b50_u32);
         member.put_common(&mut bytes, crc, &extra);
-        [&bytes, member.name.as_bytes(), &extra].concat()
+        bytes.extend(member.name.bytes().chain(extra));
+        bytes
     }
 
     /// What follows the last member.
@@ -168,7 +173,7 @@ impl Layout {
             put!(bytes; 0x0201_4b50_u32, UNIX_45);
             member.put_common(&mut bytes, crc, &extra);
             put!(bytes; (member.comment.len() as u16), 0_u16, 0_u16, (0o100_644_u32 << 16), field32(*offset));
-            bytes.extend([member.name.as_bytes(), &extra, member.comment.as_bytes()].concat());
+            bytes.extend(member.name.bytes().chain(extra).chain(member.comment.bytes()));
         }
         let (count, size, start) = (self.members.len() as u64, bytes.len() as u64, self.directory_offset);
         if count >= 0xffff || start + size >= ZIP64_FROM {

@@ -1,16 +1,25 @@
 //! The `.safetensors` header.
 
-use super::Metadata;
+use super::{Metadata, Naming, RAW, Spec};
 use crate::tensor::{DType, bracketed};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::ser::{SerializeMap, Serializer};
 use serde::{Deserialize, Serialize};
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, fmt, sync::LazyLock};
+
+pub(super) const SPEC: Spec = Spec {
+    name: "safetensors",
+    extensions: &["safetensors"],
+    recognizes: |start| start.get(8) == Some(&b'{'),
+    naming: Naming::Container,
+    ..RAW
+};
 
 const MAX_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Record {
     pub dtype: String,
     pub shape: Vec<usize>,
@@ -18,11 +27,6 @@ pub struct Record {
 }
 
 impl Record {
-    /// A record that has no place yet.
-    pub fn new(dtype: String, shape: &[usize], size: usize) -> Self {
-        Self { dtype, shape: shape.to_vec(), data_offsets: [0, size as u64] }
-    }
-
     /// The type, if it is one that we compute on.
     pub fn known_dtype(&self) -> Option<DType> {
         DType::ALL.into_iter().find(|&dtype| dtype.short_name().eq_ignore_ascii_case(&self.dtype))
@@ -31,14 +35,16 @@ impl Record {
     fn size(&self) -> u64 {
         self.data_offsets[1] - self.data_offsets[0]
     }
-
-    fn count(&self) -> Option<u64> {
-        self.shape.iter().try_fold(1_u64, |count, &len| count.checked_mul(len as u64))
-    }
 }
 
-pub fn dtype_name(dtype: DType) -> String {
-    dtype.short_name().to_ascii_uppercase()
+fn count(shape: &[usize]) -> Option<u64> {
+    shape.iter().try_fold(1_u64, |count, &len| count.checked_mul(len as u64))
+}
+
+pub fn dtype_name(dtype: DType) -> &'static str {
+    static NAMES: LazyLock<[(DType, String); DType::ALL.len()]> =
+        LazyLock::new(|| DType::ALL.map(|dtype| (dtype, dtype.short_name().to_ascii_uppercase())));
+    NAMES.iter().find(|(known, _)| *known == dtype).map_or("", |(_, name)| name)
 }
 
 #[derive(Default)]
@@ -86,7 +92,7 @@ pub fn read(bytes: &[u8]) -> Result<Contents> {
         ensure!(start == end, "{} bytes before {name} belong to no tensor", start - end);
         ensure!(stop <= found, "{name} is truncated: expected {stop} bytes of data, found {found}");
         if let Some(dtype) = record.known_dtype()
-            && record.count().and_then(|count| count.checked_mul(dtype.size() as u64)) != Some(record.size())
+            && count(&record.shape).and_then(|count| count.checked_mul(dtype.size() as u64)) != Some(record.size())
         {
             bail!("{name} has {} bytes, which is not the size of {dtype} {}", record.size(), bracketed(&record.shape));
         }
@@ -97,31 +103,42 @@ pub fn read(bytes: &[u8]) -> Result<Contents> {
     Ok(contents)
 }
 
-/// Returns the header and the offset of each record's data in the file.
-pub fn write_header(mut records: Vec<(&str, Record)>, metadata: &Metadata) -> Result<(Vec<u8>, Vec<u64>)> {
+/// A tensor to write.
+pub struct Planned<'a> {
+    pub name: &'a str,
+    pub dtype: &'a str,
+    pub shape: &'a [usize],
+    pub size: u64,
+}
+
+#[derive(Serialize)]
+struct Placed<'a> {
+    dtype: &'a str,
+    shape: &'a [usize],
+    data_offsets: [u64; 2],
+}
+
+/// Returns the header and the offset of each tensor's data in the file.
+pub fn write_header(tensors: &[Planned], metadata: &Metadata) -> Result<(Vec<u8>, Vec<u64>)> {
     // The format allows no gaps, so the widest types go first to keep every tensor aligned.
-    let mut by_width: Vec<usize> = (0..records.len()).collect();
-    by_width
-        .sort_by_key(|&index| Reverse(records[index].1.count().and_then(|n| records[index].1.size().checked_div(n))));
-    let mut bytes = b"12345678{".to_vec();
+    let mut by_width: Vec<(usize, &Planned)> = tensors.iter().enumerate().collect();
+    by_width.sort_by_cached_key(|(_, tensor)| Reverse(count(tensor.shape).and_then(|n| tensor.size.checked_div(n))));
+    let (mut bytes, mut offsets, mut end) = (vec![0; 8], vec![0; tensors.len()], 0);
+    let mut json = serde_json::Serializer::new(&mut bytes);
+    let mut object = json.serialize_map(None)?;
     if !metadata.is_empty() {
-        bytes.extend(format!("\"{METADATA}\":{}", serde_json::to_string(metadata)?).as_bytes());
+        object.serialize_entry(METADATA, metadata)?;
     }
-    let mut end = 0;
-    for index in by_width {
-        let (name, record) = &mut records[index];
-        ensure!(*name != METADATA, "safetensors reserves the name {METADATA}; write .npz");
-        record.data_offsets = [end, end + record.size()];
-        end = record.data_offsets[1];
-        bytes.extend((bytes.len() > 9).then_some(b','));
-        serde_json::to_writer(&mut bytes, name)?;
-        bytes.push(b':');
-        serde_json::to_writer(&mut bytes, record)?;
+    for (index, &Planned { name, dtype, shape, size }) in by_width {
+        ensure!(name != METADATA, "safetensors reserves the name {METADATA}; write .npz");
+        object.serialize_entry(name, &Placed { dtype, shape, data_offsets: [end, end + size] })?;
+        offsets[index] = end;
+        end += size;
     }
-    bytes.push(b'}');
+    object.end()?;
     bytes.resize(bytes.len().next_multiple_of(64), b' ');
     let len = bytes.len() as u64 - 8;
     ensure!(len <= MAX_HEADER, "the safetensors header would be over its limit of 100 MB; write .npz");
     bytes[..8].copy_from_slice(&len.to_le_bytes());
-    Ok((bytes, records.iter().map(|(_, record)| 8 + len + record.data_offsets[0]).collect()))
+    Ok((bytes, offsets.into_iter().map(|offset| 8 + len + offset).collect()))
 }

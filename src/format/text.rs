@@ -1,13 +1,17 @@
 //! Numbers as decimal text. A float is written in the shortest form that reads back as itself.
 
+use super::{Piece, RAW, Spec};
 use crate::kernel::scalar::{f32_to_bf16, f32_to_f16, to_f32_sticky};
-use crate::tensor::{DType, Header};
+use crate::tensor::DType;
 use bytemuck::Pod;
 use half::{bf16, f16};
 use std::sync::{LazyLock, OnceLock};
 
-/// Appends one line per row of the last axis. `first` is the position of the first element of `bytes`.
-pub fn encode(header: &Header, first: usize, bytes: &[u8], out: &mut Vec<u8>) {
+pub(super) const SPEC: Spec =
+    Spec { name: "text", extensions: &["txt"], encode: Some(encode), size: |_, _| None, ..RAW };
+
+/// One line per row of the last axis.
+fn encode(Piece { header, first, bytes, .. }: Piece, out: &mut Vec<u8>) {
     let row = header.shape().last().copied().unwrap_or(1).max(1);
     let mut left = row - first % row;
     write_each(header.dtype, bytes, out, |out, _| {

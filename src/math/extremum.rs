@@ -58,11 +58,14 @@ impl Transform for WithNumber {
 
     fn plan(&self, tensor: &Tensor) -> Result<Work> {
         let number = self.1.to_tensor(self.0, tensor.header.dtype).with_context(|| tensor.label.clone())?;
-        extremum_of_tensors(self.0, tensor, &number, None)
+        extremum_of_tensors(self.0, tensor, &number)
     }
 }
 
-pub struct WithTensor(pub Extremum, pub Tensor);
+pub struct WithTensor {
+    pub which: Extremum,
+    pub other: Tensor,
+}
 
 impl Transform for WithTensor {
     fn declines(&self, _: &Tensor) -> Option<&'static str> {
@@ -70,22 +73,17 @@ impl Transform for WithTensor {
     }
 
     fn plan(&self, tensor: &Tensor) -> Result<Work> {
-        self.plan_in(tensor, None)
-    }
-
-    /// The other operand can bring Fortran order too.
-    fn plan_in(&self, tensor: &Tensor, order: Option<Order>) -> Result<Work> {
-        extremum_of_tensors(self.0, tensor, &self.1, order)
+        extremum_of_tensors(self.which, tensor, &self.other)
     }
 }
 
-fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor, order: Option<Order>) -> Result<Work> {
+fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor) -> Result<Work> {
     a.ensure_plain().and(b.ensure_plain())?;
     let shape =
         broadcast(a.header.shape(), b.header.shape()).with_context(|| format!("{} and {}", a.label, b.label))?;
     let mut orders =
         [a, b].into_iter().filter(|tensor| tensor.header.order_matters()).map(|tensor| tensor.header.order());
-    let order = order.or(orders.next().filter(|&first| orders.all(|other| other == first))).unwrap_or(Order::C);
+    let order = orders.next().filter(|&first| orders.all(|other| other == first)).unwrap_or(Order::C);
     let header = Header::new(a.header.dtype.promote(b.header.dtype), shape, order)?;
     let mut operands = [a.in_order(order), b.in_order(order)];
     // The operation commutes, and the kernel takes a single value only as its second operand.

@@ -2,7 +2,7 @@
 
 use super::unpack;
 use crate::engine::{Engine, Phase, Region};
-use crate::files::{Input, ensure_unique, read_safetensors};
+use crate::files::{Input, ensure_unique};
 use crate::format::{Format, Metadata, npz};
 use crate::tensor::DType;
 use anyhow::{Context, Result, bail, ensure};
@@ -77,9 +77,9 @@ impl Folder {
             let read = || {
                 let region = Region::of_file(open_file(&path.join(name)).context("cannot open this shard")?, &label)?;
                 ensure!(Format::sniff(region.bytes())? == Format::Safetensors, "it is not a safetensors file");
-                read_safetensors(engine, &region, &label)
+                Input::of_region(engine, region, &label, None)
             };
-            let (found, metadata) = read().with_context(|| label.clone())?;
+            let Input { entries: found, metadata, .. } = read().with_context(|| label.clone())?;
             homes.extend(found.iter().map(|entry| (entry.name.clone(), shards.len())));
             entries.extend(found);
             shards.push((name.to_owned(), metadata));

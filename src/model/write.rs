@@ -4,7 +4,7 @@ use super::folder::{CONFIG, Folder, INDEX, QUANTIZATION, open_file};
 use super::{Layout, family};
 use crate::engine::os::{self, Pending};
 use crate::engine::{Engine, Phase};
-use crate::files::{Archive, Entry, Selection, Step, Target, Transform};
+use crate::files::{Archive, Entry, Place, Selection, Step, Target, Transform};
 use crate::format::{Format, Metadata};
 use crate::quant::Dequantizer;
 use anyhow::{Context, Result, bail, ensure};
@@ -138,7 +138,7 @@ impl<'a> Conversion<'a> {
             "{} is a shard of the input, whose config would no longer fit; write to another folder",
             path.display()
         );
-        let targets = [(index, Target::create(path, &[])?)];
+        let targets = [(index, Place::new(path).create(&[])?.for_container())];
         self.fill(engine, &targets)?;
         Target::commit(engine, targets.map(|(_, target)| target), None).map(|()| &self.shards[index][..])
     }

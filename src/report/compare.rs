@@ -3,7 +3,7 @@
 use super::errors::{Errors, Mismatch, Pair};
 use super::values::Values;
 use crate::engine::{Data, Engine};
-use crate::files::{Entry, Input, Original, Tensor};
+use crate::files::{Entry, Input, Tensor};
 use crate::kernel::Tolerance;
 use crate::tensor::{Order, bracketed};
 use anyhow::Result;
@@ -129,11 +129,7 @@ fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Resul
 fn compare_bytes(engine: &Engine, sides: [(&Input, &Entry); 2]) -> Result<Option<String>> {
     let differ = Some("the bytes or types differ, and the type is not one to compute on".into());
     let [Some(a), Some(b)] = sides.map(|(_, entry)| entry.original.as_ref()) else { return Ok(differ) };
-    let same_kind = match (a, b) {
-        (Original::Safetensors(a, _), Original::Safetensors(b, _)) => (&a.dtype, &a.shape) == (&b.dtype, &b.shape),
-        _ => matches!((a, b), (Original::Zip(..), Original::Zip(..))),
-    };
-    if !same_kind {
+    if (a.format(), a.kind()) != (b.format(), b.kind()) {
         return Ok(differ);
     }
     let labels = sides.map(|(input, entry)| format!("{}: {}", input.label, entry.name).into());

@@ -2,20 +2,20 @@
 
 use super::DType;
 use anyhow::{Result, bail, ensure};
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 pub const MAX_DIMENSIONS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order {
     C,
     Fortran,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Header {
     pub dtype: DType,
-    shape: Vec<usize>,
+    shape: Arc<[usize]>,
     order: Order,
 }
 
@@ -29,15 +29,15 @@ impl Header {
         );
         let widest = shape.iter().try_fold(8_usize, |size, &len| size.checked_mul(len.max(1)));
         ensure!(widest.is_some_and(|size| size <= isize::MAX as usize), "the shape {} is too large", bracketed(&shape));
-        Ok(Self { dtype, shape, order: Order::C }.in_order(order))
+        Ok(Self { dtype, shape: shape.into(), order: Order::C }.in_order(order))
     }
 
     pub fn scalar(dtype: DType) -> Self {
-        Self { dtype, shape: Vec::new(), order: Order::C }
+        Self { dtype, shape: Arc::default(), order: Order::C }
     }
 
     pub fn flat(dtype: DType, count: usize) -> Self {
-        Self { dtype, shape: vec![count], order: Order::C }
+        Self { dtype, shape: [count].into(), order: Order::C }
     }
 
     /// Where both orders give the same bytes the order is C, as in NumPy.
@@ -76,7 +76,7 @@ impl Header {
 
     /// The shape with the slowest axis on disk first.
     pub fn disk_shape(&self) -> Vec<usize> {
-        self.reverse_if_fortran(self.shape.clone())
+        self.reverse_if_fortran(self.shape.to_vec())
     }
 
     /// The logical index of the element stored at `position`.

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use quantool::kernel::scalar::{Extremum, Rounding, Rule, Search, Side};
 use quantool::kernel::{self, BATCH, Isa, Operand, TILE};
 use quantool::quant::{Origin, Request};
-use quantool::tensor::{DType, Span};
+use quantool::tensor::{DType, Form, Span};
 use std::hint::black_box;
 use std::time::Instant;
 
@@ -66,7 +66,7 @@ fn cpu() {
         kernel::extremum::<u32>(isa, Extremum::Max, DType::F32, cast_slice(x), Operand::One(0), cast_slice_mut(out))
     });
     for (name, run) in [("absmax", TILE), ("absmax, blocks of 32", 32)] {
-        let span = Span { start: 0, first: 0, count: TILE / run, run, cycles: 1 };
+        let span = Span { start: 0, len: TILE, first: 0, count: TILE / run, form: Form::Runs(run) };
         out.fill(0.0);
         row(name, |isa| kernel::fold_peaks(isa, x, &span, Side::Both, &mut out[..span.count], room));
     }

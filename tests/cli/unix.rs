@@ -29,6 +29,26 @@ fn anything_that_takes_bytes_is_a_file() {
 }
 
 #[test]
+fn a_container_is_the_same_in_a_file_a_pipe_and_a_redirection() {
+    let sandbox = sandbox();
+    for format in ["npz", "safetensors"] {
+        let line = format!("quantool quantize x.npy --dtype int16 --block 32 --format {format}");
+        assert!(sandbox.shell(&format!("{line} -o y")).status.success());
+        let (whole, out) = (sandbox.read("y"), |script: String| sandbox.shell(&script).stdout);
+        assert!(out(format!("{line} | cat")) == whole);
+        assert!(out(format!("{{ TMPDIR=missing {line}; printf z; }} > o; cat o")) == [&whole[..], b"z"].concat());
+        assert!(out(format!("{{ printf a; {line}; }} > o; cat o")) == [b"a", &whole[..]].concat());
+        assert!(out(format!("rm o; {line} >> o; {line} >> o; cat o")) == whole.repeat(2));
+        assert_eq!(sandbox.shell(&format!("{line} | head -c 1")).status.code(), Some(141));
+        // What a failure leaves in a redirection does not open.
+        sandbox.shell(&format!(
+            "quantool quantize x.npy --scale 1e-45 --overflow wrap --precision single --format {format} > o"
+        ));
+        sandbox.exits(2, "info o", b"");
+    }
+}
+
+#[test]
 fn modes_and_links_are_kept() {
     let script = "umask 027; quantool floor x.npy -o new.npy; chmod 604 x.npy; ln -s x.npy link.npy; ln -s made.npy dangling.npy
         quantool floor x.npy -o link.npy; quantool floor x.npy -o dangling.npy; cmp x.npy made.npy && ls -l link.npy new.npy x.npy | cut -c1-10";

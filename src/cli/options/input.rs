@@ -1,6 +1,6 @@
 //! How inputs are read, and which of their tensors count.
 
-use super::one_of;
+use super::one_format;
 use crate::cli::terminal;
 use crate::engine::Engine;
 use crate::files::{Headerless, Input, Reading, STANDARD, Selection};
@@ -40,7 +40,7 @@ fn word_type(text: &str) -> Result<WordType> {
 pub struct Reader {
     /// The format, where the extension (.bin .raw .hex .mem) does not tell it
     #[arg(long, value_name = "FORMAT", ignore_case = true, requires = "input_dtype")]
-    #[arg(value_parser = one_of([Format::Raw, Format::Hex].map(|format| (format, format.name(), ""))))]
+    #[arg(value_parser = one_format(Format::is_headerless))]
     input_format: Option<Format>,
     /// The type of each value or word, such as float32 or int12
     #[arg(long, value_name = "TYPE", value_parser = word_type)]
@@ -131,7 +131,7 @@ impl Reader {
         for path in paths {
             let mut input =
                 if path.is_dir() { Folder::open(engine, path)?.input } else { Input::open(engine, path, reading)? };
-            any_headerless |= matches!(input.format, Format::Raw | Format::Hex);
+            any_headerless |= input.format.is_headerless();
             // Among several inputs, the name is for those that have names.
             if let Some(name) = how.tensor.filter(|_| !input.lone || paths.len() == 1) {
                 input.pick(name)?;

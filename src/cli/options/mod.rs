@@ -10,7 +10,13 @@ pub use machine::Machine;
 pub use output::{ParamsOutput, Writer};
 pub use scheme::{ArithmeticOptions, DeriveOptions, GivenOptions, GroupOptions, RoundOptions, precision};
 
+use crate::format::Format;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+/// Parses the name of a format that is `allowed`.
+fn one_format(allowed: fn(Format) -> bool) -> impl TypedValueParser<Value = Format> {
+    one_of(Format::ALL.iter().filter(move |&&format| allowed(format)).map(|&format| (format, format.name(), "")))
+}
 
 /// Parses one of a table's names, in any letter case if the argument has `ignore_case`.
 pub fn one_of<T: Clone + Send + Sync + 'static>(

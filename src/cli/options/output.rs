@@ -1,7 +1,7 @@
 //! Where results go.
 
-use super::one_of;
-use crate::files::{Destination, Input, ParamsTo, STANDARD};
+use super::one_format;
+use crate::files::{Destination, Input, ParamsTo, Place, STANDARD};
 use crate::format::Format;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
@@ -14,7 +14,7 @@ pub struct Writer {
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// The format [default: by the extension, else the input's]
-    #[arg(long, ignore_case = true, value_parser = one_of(Format::ALL.map(|(format, name, _)| (format, name, ""))))]
+    #[arg(long, ignore_case = true, value_parser = one_format(|_| true))]
     pub format: Option<Format>,
     /// List what would happen to each tensor, and write nothing
     #[arg(long)]
@@ -50,21 +50,23 @@ impl Writer {
         }
     }
 
+    pub fn format_for(&self, input: &Input) -> Result<Format> {
+        Ok(self.asked()?.unwrap_or(if input.format.is_container() { input.format } else { Format::Npy }))
+    }
+
     /// Whether the result is for a person to look at, and so is shown as text.
     pub fn is_shown(&self) -> bool {
         self.output.is_none() && !self.format.is_some_and(Format::is_text) && std::io::stdout().is_terminal()
     }
 
     pub fn destination(&self, input: &Input, params: &ParamsOutput, inputs: &[&Path]) -> Result<Destination> {
-        let format = self.asked()?;
         ensure!(
-            format.is_none() || self.dry_run || !self.is_shown(),
+            self.asked()?.is_none() || self.dry_run || !self.is_shown(),
             "that --format is binary; add -o FILE, or redirect the output"
         );
-        let own = if input.format.is_container() { input.format } else { Format::Npy };
         Ok(Destination {
-            path: self.output.clone().unwrap_or(STANDARD.into()),
-            format: format.unwrap_or(own),
+            place: Place::new(self.output.as_deref().unwrap_or(Path::new(STANDARD))),
+            format: self.format_for(input)?,
             params: params
                 .save_params
                 .clone()

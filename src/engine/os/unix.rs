@@ -37,6 +37,13 @@ pub fn is_same_file(path: &Path, other: &Path) -> bool {
     matches!((path.metadata(), other), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }
 
+/// Whether `file` is regular and empty, and writes go where they are aimed, as after a shell's `>`.
+pub fn is_blank_file(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0)
+        && rustix::fs::tell(file) == Ok(0)
+        && rustix::fs::fcntl_getfl(file).is_ok_and(|flags| !flags.contains(rustix::fs::OFlags::APPEND))
+}
+
 /// Only root may give a file away, so the group is tried by itself.
 pub fn keep_owner(file: &File, old: &Metadata) {
     _ = fchown(file, None, Some(old.gid()));

@@ -33,6 +33,10 @@ pub fn is_same_file(path: &Path, other: &Path) -> bool {
     matches!((path.canonicalize(), other.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }
 
+pub fn is_blank_file(_file: &File) -> bool {
+    false
+}
+
 pub fn keep_owner(_file: &File, _old: &Metadata) {}
 
 pub fn allow_many_files() {}
