@@ -75,8 +75,9 @@ fn check_arithmetic<T: Working>(gpu: &Gpu) {
                 let params = forms[usize::from(each)].map(|operand| operand.slice(0..len));
                 let [ours, theirs] = [&mut ours, &mut theirs]
                     .map(|out| &mut bytemuck::cast_slice_mut::<T, u8>(out)[..len * code.storage().size()]);
-                let coded = kernel::quantize(isa, &rule, &x[..len], params, &noise[..len], ours);
-                assert_eq!(gpu.quantize(&rule, &x[..len], params, &noise[..len], theirs).unwrap(), coded, "{rule:?}");
+                let x = bytemuck::cast_slice(&x[..len]);
+                let coded = kernel::quantize(isa, &rule, x, params, &noise[..len], ours);
+                assert_eq!(gpu.quantize(&rule, x, params, &noise[..len], theirs).unwrap(), coded, "{rule:?}");
                 assert!(!coded || ours == theirs, "{name} {rule:?} {each}");
             }
         }

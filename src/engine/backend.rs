@@ -41,7 +41,9 @@ impl Backend {
     kernels! {
         fn round<T: Working>(mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> ();
         fn extremum<W: Pod>(which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> ();
-        fn quantize<T: Working>(rule: &Rule, x: &[T], params: [Operand<T>; 2], noise: &[T], out: &mut [u8]) -> bool;
+        fn quantize<T: Working>(
+            rule: &Rule, x: &[T::Bytes], params: [Operand<T>; 2], noise: &[T], out: &mut [u8]
+        ) -> bool;
         fn dequantize<T: Working>(dtype: DType, codes: &[u8], params: [Operand<T>; 2], out: &mut [T]) -> ();
         fn best_fractions<T: Working>(search: &Search<T>, x: &[T], ends: &[u32], peaks: [&[T]; 2], out: &mut [T]) -> ();
     }

@@ -1,4 +1,4 @@
-//! A tensor's elements, wherever they are. Readers always get them aligned and little-endian.
+//! A tensor's elements, wherever they are. Readers get them little-endian, and aligned unless they waive it.
 
 use super::elements::Stored;
 use super::reorder::Reordered;
@@ -39,12 +39,13 @@ pub struct Data {
     pub label: Arc<str>,
     origin: Origin,
     big_endian: bool,
+    aligned: bool,
 }
 
 impl Data {
     pub fn new(header: Header, label: Arc<str>, region: Region, big_endian: bool) -> Self {
         assert!(region.len() == header.bytes(), "headers are checked against the file");
-        Self { header, label, origin: Origin::Region(region), big_endian }
+        Self { header, label, origin: Origin::Region(region), big_endian, aligned: true }
     }
 
     pub fn of_bytes(region: Region, label: Arc<str>) -> Self {
@@ -53,12 +54,17 @@ impl Data {
 
     /// It can be visited once, in order, unless it is made [`Data::rewindable`].
     pub fn piped(header: Header, label: Arc<str>, pipe: Arc<Pipe>, big_endian: bool) -> Self {
-        Self { header, label, origin: Origin::Pipe(pipe), big_endian }
+        Self { header, label, origin: Origin::Pipe(pipe), big_endian, aligned: true }
     }
 
     /// The same bytes under another header of the same size.
     pub fn viewed_as(self, header: Header) -> Self {
         Self { header, ..self }
+    }
+
+    /// The same tensor for a reader that takes elements at any address, which saves copying them.
+    pub fn at_any_address(&self) -> Self {
+        Self { aligned: false, ..self.clone() }
     }
 
     pub fn pass(&self, phase: Phase) -> Pass {
@@ -97,7 +103,7 @@ impl Data {
     }
 
     fn stored<'a>(&self, bytes: &'a [u8], origin: usize) -> Stored<'a> {
-        Stored { bytes, origin, size: self.header.dtype.size(), big_endian: self.big_endian }
+        Stored { bytes, origin, size: self.header.dtype.size(), big_endian: self.big_endian, aligned: self.aligned }
     }
 
     fn read_pipe(&self, mut file: &File, offset: usize, out: &mut [u8]) -> Result<()> {

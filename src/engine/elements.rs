@@ -15,11 +15,13 @@ pub struct Stored<'a> {
     pub(super) origin: usize,
     pub(super) size: usize,
     pub(super) big_endian: bool,
+    /// Whether the reader needs them aligned.
+    pub(super) aligned: bool,
 }
 
 impl Stored<'_> {
     pub(super) fn is_native(self) -> bool {
-        !self.big_endian && self.bytes.as_ptr().addr().is_multiple_of(self.size)
+        !self.big_endian && (!self.aligned || self.bytes.as_ptr().addr().is_multiple_of(self.size))
     }
 
     /// Starts to fetch the elements `lead` places after `tile`. A tile goes through several stages, and
@@ -44,7 +46,7 @@ impl<'a> Elements<'a> {
     }
 
     pub fn get(&mut self, range: &Range<usize>) -> &[u8] {
-        let Stored { bytes, origin, size, big_endian } = self.stored;
+        let Stored { bytes, origin, size, big_endian, .. } = self.stored;
         let bytes = &bytes[(range.start - origin) * size..(range.end - origin) * size];
         if self.stored.is_native() {
             return bytes;

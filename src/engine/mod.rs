@@ -5,10 +5,12 @@ mod buffer;
 mod checksum;
 mod data;
 mod elements;
+mod monitor;
 mod ordered;
 pub mod os;
 mod region;
 mod reorder;
+mod reservation;
 mod space;
 mod turns;
 
@@ -17,6 +19,7 @@ pub use buffer::{Buffer, zeros};
 pub use checksum::Checksum;
 pub use data::{Data, Pipe};
 pub use elements::Elements;
+pub use monitor::{Monitor, Phase};
 pub use ordered::Ordered;
 pub use region::Region;
 pub use space::{Space, temporary_file};
@@ -28,7 +31,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use turns::{Abandoned, Turns};
 
 /// The bytes of float32 in a chunk. Large enough to hide the system calls, and the same for any number of
@@ -37,29 +40,6 @@ const CHUNK: usize = 2 << 20;
 
 /// Receives the bytes of one tensor, each piece with its offset. Pieces come from any thread, in any order.
 pub type Sink<'a> = dyn Fn(usize, &[u8]) -> Result<()> + Sync + 'a;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
-    Open,
-    Spool,
-    Verify,
-    Reorder,
-    Scan,
-    Calibrate,
-    Compute,
-    Commit,
-}
-
-/// Watches the work go by.
-pub trait Monitor: Send + Sync {
-    /// The compute passes to come will read this many bytes.
-    fn planned(&self, _bytes: usize) {}
-    fn started(&self, _phase: Phase, _bytes: usize) {}
-    fn advanced(&self, _bytes: usize) {}
-    fn finished(&self, _phase: Phase, _time: Duration) {}
-}
-
-impl Monitor for () {}
 
 #[derive(Clone)]
 pub struct Engine {

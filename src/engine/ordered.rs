@@ -1,6 +1,7 @@
 //! An output that is written from start to end.
 
-use super::space::{Reservation, cannot_write};
+use super::reservation::Reservation;
+use super::space::cannot_write;
 use super::{Engine, Region, Space, lock, os};
 use crate::kernel::pieces;
 use anyhow::{Context, Result};

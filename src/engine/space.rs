@@ -1,8 +1,8 @@
 //! Somewhere to write at offsets: an output file, or a spool in memory or in `TMPDIR`.
 
+use super::reservation::Reservation;
 use super::{Region, lock, os};
 use anyhow::{Context, Result};
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::ops::Range;
@@ -24,29 +24,6 @@ enum Backing {
 struct Queue {
     bytes: Vec<u8>,
     writes: Vec<(u64, Range<usize>)>,
-}
-
-/// Disk space that is allocated a window at a time, as the writes reach it. Not all at once: the size of a
-/// piped array is only what its header claims.
-#[derive(Default)]
-pub(super) struct Reservation(Mutex<(Range<u64>, BTreeSet<u64>)>);
-
-impl Reservation {
-    const WINDOW: u64 = 64 << 20;
-
-    pub(super) fn expect(&self, range: Range<u64>) {
-        *lock(&self.0) = (range, BTreeSet::new());
-    }
-
-    /// Calls `allocate` with the expected part of each window that `write` is the first to touch.
-    pub(super) fn cover(&self, write: Range<u64>, allocate: impl Fn(Range<u64>) -> io::Result<()>) -> io::Result<()> {
-        let (expected, allocated) = &mut *lock(&self.0);
-        let windows =
-            (write.start / Self::WINDOW..write.end.div_ceil(Self::WINDOW)).filter(|&window| allocated.insert(window));
-        let clipped = windows
-            .map(|window| expected.start.max(window * Self::WINDOW)..expected.end.min((window + 1) * Self::WINDOW));
-        clipped.filter(|range| !range.is_empty()).try_for_each(allocate)
-    }
 }
 
 impl Space {

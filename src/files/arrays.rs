@@ -1,6 +1,6 @@
 //! The arrays that follow each other in a `.npy` file, and the parameters behind a lone one.
 
-use super::params;
+use super::ParamsFile;
 use super::tensor::{Entry, Source, Tensor};
 use crate::engine::{Engine, Region};
 use crate::format::{Format, npy};
@@ -14,7 +14,7 @@ pub fn read(engine: &Engine, region: &Region, label: &str, first: usize) -> Resu
         match (Format::sniff(rest.bytes()), &mut entries[..]) {
             (Ok(Format::Npy), _) => {}
             (Ok(Format::Npz), [Entry { tensor: Ok(codes), .. }]) if first == 0 && codes.header.dtype.is_integer() => {
-                let archive = params::ParamsFile::read(engine, &rest, label);
+                let archive = ParamsFile::read(engine, &rest, label);
                 archive.and_then(|archive| archive.attach_to(codes)).context("the parameters behind the codes")?;
                 break;
             }

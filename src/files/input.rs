@@ -1,8 +1,8 @@
 //! Opening an input: a file or a pipe, of any format, with the parameters that come with it.
 
-use super::params::{LONE, ParamsFile};
+use super::params::LONE;
 use super::tensor::{Entry, Source, Tensor};
-use super::{Headerless, arrays, containers};
+use super::{Headerless, ParamsFile, arrays, containers};
 use crate::engine::{Engine, Phase, Pipe, Region, os};
 use crate::format::{Format, Metadata, npy};
 use anyhow::{Context, Result, bail, ensure};

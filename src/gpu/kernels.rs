@@ -45,7 +45,7 @@ impl Gpu {
     pub fn quantize<T: Working>(
         &self,
         rule: &Rule,
-        x: &[T],
+        x: &[T::Bytes],
         params: [Operand<T>; 2],
         noise: &[T],
         out: &mut [u8],

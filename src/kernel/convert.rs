@@ -11,14 +11,18 @@ use std::fmt::Debug;
 /// A working type as the host sees it.
 pub trait Working: Real + Pod + Debug + Send + Sync {
     const DTYPE: DType;
+    /// A value at any address.
+    type Bytes: Pod;
 }
 
 impl Working for f32 {
     const DTYPE: DType = DType::F32;
+    type Bytes = [u8; 4];
 }
 
 impl Working for f64 {
     const DTYPE: DType = DType::F64;
+    type Bytes = [u8; 8];
 }
 
 const STAGE: usize = 512;
@@ -191,9 +195,10 @@ fn load_sticky<'a, T: Working>(isa: Isa, dtype: DType, x: &[u8], room: &'a mut [
 
 /// Copies words of `size` bytes from any address, and makes them little-endian.
 pub fn copy_words(isa: Isa, size: usize, big_endian: bool, x: &[u8], out: &mut [u8]) {
-    if big_endian {
-        return with_word!(size, Word => vectorized!(isa => map(x, cast_slice_mut(out), Word::from_be_bytes)));
-    }
-    // In one piece, the C library would use a string instruction, which is slow between unlike alignments.
-    out.chunks_mut(1024).zip(x.chunks(1024)).for_each(|(out, x)| out.copy_from_slice(x));
+    // A plain copy would be left to the C library, which is slow between unlike alignments.
+    let nothing = std::hint::black_box(0_u64);
+    with_word!(size, Word => vectorized!(isa => match big_endian {
+        true => map(x, cast_slice_mut(out), Word::from_be_bytes),
+        false => map(x, cast_slice_mut(out), |bytes| Word::from_le_bytes(bytes) | nothing as Word),
+    }))
 }

@@ -15,6 +15,7 @@ pub enum Operand<'a, T> {
 impl<'a, T: Pod> Operand<'a, T> {
     /// The values for the elements in `range`, written out in `room` if need be. `values` starts with the
     /// one of index `origin`, and a single value serves every element.
+    #[inline(always)]
     pub fn spread(
         isa: Isa,
         spread: &Spread,
@@ -23,9 +24,20 @@ impl<'a, T: Pod> Operand<'a, T> {
         origin: usize,
         room: &'a mut [T],
     ) -> Self {
-        if let [value] = values {
-            return Self::One(*value);
+        match values {
+            [value] => Self::One(*value),
+            _ => Self::spread_many(isa, spread, range, values, origin, room),
         }
+    }
+
+    fn spread_many(
+        isa: Isa,
+        spread: &Spread,
+        range: Range<usize>,
+        values: &'a [T],
+        origin: usize,
+        room: &'a mut [T],
+    ) -> Self {
         for span in spread.spans(range.clone()) {
             let (values, elements) = (&values[span.values(origin)], span.elements(range.start));
             match (values, span.form) {

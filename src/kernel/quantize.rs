@@ -3,7 +3,7 @@
 use super::scalar::{self, Rounding, Rule, with_constant_mode};
 use super::{Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, with_word};
 use crate::tensor::DType;
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast, cast_slice_mut};
 
 const STAGE: usize = 512;
 
@@ -12,7 +12,7 @@ const STAGE: usize = 512;
 pub fn quantize<T: Working>(
     isa: Isa,
     rule: &Rule,
-    x: &[T],
+    x: &[T::Bytes],
     [factor, zero]: [Operand<T>; 2],
     noise: &[T],
     out: &mut [u8],
@@ -24,8 +24,8 @@ pub fn quantize<T: Working>(
     // Without a reciprocal, the only quotient that is NaN is that of a NaN.
     if common && rule.admit_nan && !rule.multiply {
         let rule = *rule;
-        with_form!(zero => vectorized!(isa => for ((out, x), zero) in out.iter_mut().zip(x).zip(zero) {
-            *out = if x.is_nan() { rule.shifted_code(T::ZERO, zero).bits() as u8 } else { *out };
+        with_form!(zero => vectorized!(isa => for ((out, &x), zero) in out.iter_mut().zip(x).zip(zero) {
+            *out = if T::is_nan(cast(x)) { rule.shifted_code(T::ZERO, zero).bits() as u8 } else { *out };
         }));
         return true;
     }
@@ -36,7 +36,7 @@ pub fn quantize<T: Working>(
 fn staged<T: Working>(
     isa: Isa,
     rule: &Rule,
-    x: &[T],
+    x: &[T::Bytes],
     [factor, zero]: [Operand<T>; 2],
     noise: &[T],
     out: &mut [u8],
@@ -55,11 +55,18 @@ fn staged<T: Working>(
 
 /// The usual job in one loop, so that its division overlaps the wait for memory. Returns false if a quotient
 /// was NaN, and then only its code is wrong.
-fn fused<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Operand<T>, out: &mut [u8]) -> bool {
+fn fused<T: Working>(
+    isa: Isa,
+    rule: Rule,
+    x: &[T::Bytes],
+    factor: Operand<T>,
+    zero: Operand<T>,
+    out: &mut [u8],
+) -> bool {
     with_form!(factor => with_form!(zero => with_constant_mode!(rule.mode, MODE => vectorized!(isa => {
         let mut any_bits = T::ZERO;
         for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
-            let code = rule.shifted_code(isa.rounder(MODE).round(rule.quotient(x, factor), T::ZERO), zero);
+            let code = rule.shifted_code(isa.rounder(MODE).round(rule.quotient(cast(x), factor), T::ZERO), zero);
             (*out, any_bits) = (code.bits() as u8, any_bits.or_bits(code));
         }
         // All codes share one exponent, so only a NaN can fill it.
@@ -67,12 +74,19 @@ fn fused<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Op
     }))))
 }
 
-fn scale<T: Working>(isa: Isa, rule: Rule, x: &[T], factor: Operand<T>, zero: Operand<T>, out: &mut [T]) -> bool {
+fn scale<T: Working>(
+    isa: Isa,
+    rule: Rule,
+    x: &[T::Bytes],
+    factor: Operand<T>,
+    zero: Operand<T>,
+    out: &mut [T],
+) -> bool {
     with_form!(factor => with_form!(zero => vectorized!(isa => {
         let mut any_refused = false;
         for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
             let refused;
-            (*out, refused) = rule.unrounded(x, factor, zero);
+            (*out, refused) = rule.unrounded(cast(x), factor, zero);
             any_refused |= refused;
         }
         !any_refused

@@ -1,7 +1,8 @@
 //! Calibrating a group that is too long to hold in memory, by histograms over a few passes.
 
 use super::Calibration;
-use super::calibrate::{Gathered, rank_from_top};
+use super::gather::Gathered;
+use super::narrow::rank_from_top;
 use super::ranges::Deriver;
 use crate::engine::{Buffer, Data, Engine, Pass, Phase};
 use crate::kernel::scalar::{Candidates, FRACTIONS, Search, Side};

@@ -2,8 +2,10 @@
 
 mod calibrate;
 mod dequantize;
+mod gather;
 mod given;
 mod long_groups;
+mod narrow;
 mod quantize;
 mod ranges;
 mod runtime;

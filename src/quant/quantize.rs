@@ -9,6 +9,7 @@ use crate::kernel::{self, BATCH, Working, pieces, with_real};
 use crate::math::{Noise, map_tiles};
 use crate::tensor::{DType, Groups, Spread};
 use anyhow::{Context, Result};
+use bytemuck::cast_slice;
 use std::ops::Range;
 
 impl Transform for Quantizer {
@@ -72,8 +73,10 @@ impl Quantizer {
             }
         };
         let (coder, dtype) = (Coder::new(self, engine, &sample), header.dtype);
-        map_tiles::<T, 4>(engine, &sample.data, (storage, codes), |tile, x, [wide, a, b, c], out| {
-            coder.encode(tile, kernel::widened(engine.isa, dtype, x, wide), table.rows(), [a, b, c], out)
+        let data = if dtype == T::DTYPE { &sample.data.at_any_address() } else { &sample.data };
+        map_tiles::<T, 4>(engine, data, (storage, codes), |tile, x, [wide, a, b, c], out| {
+            let x = if dtype == T::DTYPE { x } else { cast_slice(kernel::widened(engine.isa, dtype, x, wide)) };
+            coder.encode(tile, cast_slice(x), table.rows(), [a, b, c], out)
         })
     }
 }
@@ -94,7 +97,7 @@ impl<'a> Coder<'a> {
     fn encode<T: Working>(
         &self,
         tile: &Range<usize>,
-        x: &[T],
+        x: &[T::Bytes],
         rows: Rows<T>,
         [a, b, c]: [&mut [T]; 3],
         out: &mut [u8],
@@ -105,6 +108,7 @@ impl<'a> Coder<'a> {
         if self.engine.backend.quantize(rule, x, params, noise, out)? {
             return Ok(());
         }
+        let x: &[T] = &bytemuck::pod_collect_to_vec(x);
         let refused = |offset: usize| rule.unrounded(x[offset], params[0].at(offset), params[1].at(offset)).1;
         Err(no_code(&self.sample.data, tile.start, x, refused))
     }
@@ -138,7 +142,7 @@ impl<'a> Coder<'a> {
                         stored.fetch_ahead(&tile, batch.len());
                         let out = &mut out.bytes()[(tile.start - chunk.start) * storage.size()..]
                             [..tile.len() * storage.size()];
-                        self.encode(&tile, x, peaks.rows(&deriver.recipe), rooms.split(), out)?;
+                        self.encode(&tile, cast_slice(x), peaks.rows(&deriver.recipe), rooms.split(), out)?;
                     }
                 }
                 Ok(())

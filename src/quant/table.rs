@@ -35,6 +35,7 @@ pub struct Rows<'a, T> {
 
 impl<'a, T: Working> Rows<'a, T> {
     /// The factors and zero points of the elements in `tile`.
+    #[inline(always)]
     pub fn operands(
         self,
         isa: Isa,
@@ -42,8 +43,8 @@ impl<'a, T: Working> Rows<'a, T> {
         tile: &Range<usize>,
         [a, b]: [&'a mut [T]; 2],
     ) -> [Operand<'a, T>; 2] {
-        [(self.factor, a), (self.zero, b)]
-            .map(|(values, room)| Operand::spread(isa, spread, tile.clone(), values, self.first, room))
+        let spread = |values, room| Operand::spread(isa, spread, tile.clone(), values, self.first, room);
+        [spread(self.factor, a), spread(self.zero, b)]
     }
 }
 

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 const LISTED: usize = 8;
 /// Three float64 stages must fit the first cache together.
-const STAGE: usize = TILE / 4;
+const STAGE: usize = TILE / 2;
 
 pub struct Mismatch {
     pub index: Vec<usize>,

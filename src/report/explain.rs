@@ -109,7 +109,7 @@ impl<T: Working> Trial<'_, T> {
                 .map(|(index, rooms)| self.tables[index].rows().operands(isa, &self.spread, &tile, rooms));
             for verdict in &mut *verdicts {
                 let rule = verdict.candidate.rule(self.scheme.code);
-                let coded = kernel::quantize(isa, &rule, x, params[usize::from(rule.multiply)], &[], ours);
+                let coded = kernel::quantize(isa, &rule, cast_slice(x), params[usize::from(rule.multiply)], &[], ours);
                 let unequal = with_word!(storage.size(), Word => {
                     kernel::count_unequal::<Word>(isa, cast_slice(ours), cast_slice(actual))
                 });

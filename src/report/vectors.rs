@@ -52,14 +52,8 @@ fn separating(isa: Isa, code: CodeType, [scale, zero]: [f32; 2], pool: &[f32]) -
     for x in pool.chunks(TILE) {
         let codes_of = |candidate: &Candidate| {
             let (mut codes, factor) = (vec![0_u16; x.len()], if candidate.reciprocal { 1.0 / scale } else { scale });
-            kernel::quantize(
-                isa,
-                &candidate.rule(code),
-                x,
-                [factor, zero].map(Operand::One),
-                &[],
-                cast_slice_mut(&mut codes),
-            );
+            let (rule, params) = (candidate.rule(code), [factor, zero].map(Operand::One));
+            kernel::quantize(isa, &rule, cast_slice(x), params, &[], cast_slice_mut(&mut codes));
             codes
         };
         let codes: Vec<Vec<u16>> = candidates.iter().map(codes_of).collect();

@@ -11,11 +11,12 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import peers
-from cases import SUITES, Case, make
+from cases import COMMANDS, INTERFACES, SUITES, Case, make, through
 
 RELEASE = Path(__file__).resolve().parents[2] / "target/release"
 QUANTOOL, BARE = str(RELEASE / "quantool"), str(RELEASE / "examples/bare-io")
@@ -68,7 +69,23 @@ def check_agreement(ours: str, theirs: str) -> None:
         assert not differ.any() or (x.dtype.kind == "i" and np.abs(x[differ] - y[differ]).max() == 1)
 
 
-def measure(case: Case, arguments: argparse.Namespace) -> Result:
+def piped(job: Callable[[str, list[str]], object], out: str, inputs: list[str]) -> None:
+    """Runs the job with `cat` at the other end of its last input and of its output."""
+    feed, drain = Path("pipe-in.npy"), Path(f"pipe-{out}")
+    for path in (feed, drain):
+        path.unlink(missing_ok=True)
+        os.mkfifo(path)
+    lines = [f"exec cat {inputs[-1]} > {feed}", f"exec cat {drain} > {os.devnull}"]
+    ends = [subprocess.Popen(line, shell=True) for line in lines]
+    try:
+        job(str(drain), [*inputs[:-1], str(feed)])
+    finally:
+        for end in ends:
+            end.kill()
+            end.wait()
+
+
+def measure(case: Case, with_peers: bool, as_scripts: bool) -> Result:
     inputs, out = [make(name) for name in case.inputs.split()], f"out.{case.out}"
     os.sync()
 
@@ -79,24 +96,33 @@ def measure(case: Case, arguments: argparse.Namespace) -> Result:
             with open(path) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    redirected = case.setup == "redirect"
-    command = [QUANTOOL, *case.command.split(), *inputs, *(["-o", out] if case.out and not redirected else [])]
-    ours = median_ms(process(*command, stdout=out if redirected else os.devnull), prepare)
+    def timed(job: Callable[[str, list[str]], object]) -> float:
+        return median_ms(lambda: piped(job, out, inputs) if case.setup == "pipe" else job(out, inputs), prepare)
+
+    def quantool(out: str, inputs: list[str]) -> None:
+        named = case.out and case.setup not in ("redirect", "pipe")
+        command = [QUANTOOL, *case.command.split(), *inputs, *(["-o", out] if named else [])]
+        process(*command, stdout=out if case.out and not named else os.devnull)()
+
+    ours = timed(quantool)
+    clear()
+    quantool(out, inputs)
     size = sum(path.stat().st_size for path in Path().glob("out*"))
     if case.out:
         os.rename(out, f"ours.{case.out}")
-    bare = median_ms(process(BARE, str(case.passes), str(size), "out.bare", *inputs), prepare)
+    files = lambda inputs: [f"{path}/model.safetensors" if Path(path).is_dir() else path for path in inputs]
+    bare = timed(lambda out, inputs: process(BARE, str(case.passes), str(size), out, *files(inputs))())
     job, warm, script = case.job or case.command.split()[0], [], []
-    for peer in [] if arguments.alone else peers.PEERS:
+    for peer in peers.PEERS if with_peers else []:
         try:
-            warm.append((median_ms(lambda peer=peer: peers.run(peer, job, case.options, out, inputs), prepare), peer))
+            warm.append((timed(partial(peers.run, peer, job, case.options)), peer))
         except peers.Unsupported:
             continue
-        if case.out and case.agree:
+        if case.out and case.agree and case.setup != "pipe":
             check_agreement(f"ours.{case.out}", out)
         # Its idle threads spin for a while.
         time.sleep(0.1)
-    for ms, peer in sorted(warm, key=lambda timed: timed[1] == "PyTorch"):
+    for ms, peer in sorted(warm if as_scripts else [], key=lambda timed: timed[1] == "PyTorch"):
         # Importing PyTorch alone takes over half a second.
         if not script or ms + (500 if peer == "PyTorch" else 0) < min(script)[0]:
             argv = [sys.executable, peers.__file__, peer, job, json.dumps(case.options), out, *inputs]
@@ -110,7 +136,7 @@ def report(cases: list[Case], arguments: argparse.Namespace) -> list[Result]:
     print("|---|--:|--:|--:|--:|--:|--:|")
     results = []
     for case in cases:
-        results.append(it := measure(case, arguments))
+        results.append(it := measure(case, not arguments.alone, as_scripts=True))
         cell = lambda ms: f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2}f}"
         cells = [f"{cell(ms)} ({peer}) | {ms / it.ours:.1f}x" for ms, peer in filter(None, (it.warm, it.script))]
         print(f"| {it.name} | {cell(it.ours)} | {it.ours / it.bare:.2f} | {' | '.join(cells)} |", flush=True)
@@ -123,23 +149,35 @@ def report(cases: list[Case], arguments: argparse.Namespace) -> list[Result]:
     return results
 
 
-def pipes_and_memory() -> None:
+def interfaces(only: str) -> None:
+    """A cell has the milliseconds, those over bare I/O's, and the speed-up over the fastest warm peer."""
+    print(f"| | {' | '.join(f'`{case.name}`' for case in COMMANDS)} |\n|---|{'--:|' * len(COMMANDS)}")
+    speed_ups = []
+    for interface in (name for name in INTERFACES if re.search(only, name)):
+        cells = []
+        for case in (through(interface, case) for case in COMMANDS):
+            if it := case and measure(case, with_peers=True, as_scripts=False):
+                speed_ups.append(it.warm[0] / it.ours)
+            cells.append(f"{it.ours:.0f} / {it.ours / it.bare:.1f} / {speed_ups[-1]:.1f}x" if it else "")
+        print(f"| {interface} | {' | '.join(cells)} |", flush=True)
+    print(f"\nThe geometric mean of the speed-ups is {statistics.geometric_mean(speed_ups):.1f}x.")
+
+
+def growth() -> None:
     shell = lambda line: median_ms(process("bash", "-o", "pipefail", "-c", line), budget=2)
     x, codes = make("f32"), make("i8")
-    print("| between two pipes | ms | of `cat` |\n|---|--:|--:|")
-    cat = shell(f"cat {x} | cat | cat")
-    for job in ("quantize --scale 0.04", "quantize", "quantize --block 32", "floor"):
-        ms = shell(f"cat {x} | {QUANTOOL} {job} | cat")
-        print(f"| `{job}` | {ms:.0f} | {ms / cat:.2f} |")
-    print("\n| peak memory, MiB | 256 MiB, file | pipe | 2.5 GiB, file | pipe |\n|---|--:|--:|--:|--:|")
+    print("| | time for 10x | MiB at 256 MiB, file | pipe | at 2.5 GiB, file | pipe |\n|---|--:|--:|--:|--:|--:|")
     jobs = ["floor", "quantize", "quantize --block 32", "quantize --calibrate mse", "quantize --format hex --bare"]
     for job in [*jobs, "quantize --axis 1 --calibrate percentile:99", "info", "compare IN"]:
-        peaks = []
+        peaks, times = [], []
         for path in (x, make("2.5GiB")):
             timed = f"/usr/bin/time -f %M {QUANTOOL} {job.replace('IN', path)} --threads 2"
             for line in (f"{timed} {path} > out.x", f"cat {path} | {timed} - > out.x"):
                 peaks.append(int(subprocess.run(line, shell=True, check=True, capture_output=True).stderr) // 1024)
-        print(f"| `{job.removesuffix(' IN')}` | {' | '.join(map(str, peaks))} |", flush=True)
+            times.append(median_ms(process(QUANTOOL, *job.replace("IN", path).split(), path, stdout="out.x")))
+        print(
+            f"| `{job.removesuffix(' IN')}` | {times[1] / times[0]:.1f}x | {' | '.join(map(str, peaks))} |", flush=True
+        )
     np.save("million.npy", np.load(x, mmap_mode="r").ravel()[:1_000_000])
     np.save("million-codes.npy", np.load(codes, mmap_mode="r").ravel()[:1_000_000])
     explain = shell(f"{QUANTOOL} explain million.npy million-codes.npy --scale 0.05 --zero-point 1 || [ $? = 1 ]")
@@ -150,10 +188,13 @@ def pipes_and_memory() -> None:
 def models() -> None:
     """SmolLM2 and a made-up model ten times its size, beside cp and, if it is on the PATH, llama-quantize."""
     model, large, gguf = make("model"), make("large-model"), make("model.gguf")
+    shutil.rmtree("model-int4", ignore_errors=True)
+    process(QUANTOOL, "quantize", model, "-o", "model-int4", "--dtype", "int4")()
     os.sync()
     jobs = {
         "quantool, int8": [QUANTOOL, "quantize", model, "-o", "out"],
         "quantool, int4": [QUANTOOL, "quantize", model, "-o", "out", "--dtype", "int4"],
+        "quantool, back from int4": [QUANTOOL, "dequantize", "model-int4", "-o", "out"],
         "quantool, int8, ten times the size": [QUANTOOL, "quantize", large, "-o", "out"],
         "`cp -r`": ["cp", "-r", model, "out"],
         "`llama-quantize` to Q8_0": ["llama-quantize", gguf, "out.gguf", "Q8_0", str(os.cpu_count())],
@@ -212,8 +253,8 @@ def draw(results: list[Result], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 12 GiB")
-    parser.add_argument("suites", nargs="*", default=[*SUITES, "pipes", "models", "kernels"])
+    parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 16 GiB")
+    parser.add_argument("suites", nargs="*", default=[*SUITES, "interfaces", "growth", "models", "kernels"])
     parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--chart", type=Path, help="draw the main suite as this SVG file")
@@ -228,7 +269,8 @@ def main() -> None:
             if chart and suite == "main":
                 draw(results, chart)
         else:
-            {"pipes": pipes_and_memory, "models": models, "kernels": kernels_of_peers}[suite]()
+            others = {"growth": growth, "models": models, "kernels": kernels_of_peers}
+            interfaces(arguments.only) if suite == "interfaces" else others[suite]()
 
 
 if __name__ == "__main__":

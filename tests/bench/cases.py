@@ -3,7 +3,8 @@
 import json
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,17 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+# What a container holds: the input of most jobs, the other side of a comparison, or codes.
+ROLES = ["f32", "other", "i8"]
+
 
 def normal(*shape: int, dtype: Any = "f4", seed: int = 0) -> np.ndarray:
     return np.random.default_rng([seed, *shape]).standard_normal(shape, "f4").astype(dtype, copy=False)
 
 
-def layers(count: int, *shape: int) -> dict[str, np.ndarray]:
-    return {f"layer{index}": x for index, x in enumerate(normal(count, *shape))}
+def layers(role: str, count: int, *shape: int) -> dict[str, np.ndarray]:
+    values = normal(count, *shape, seed=ROLES.index(role))
+    return {f"layer{index}": x for index, x in enumerate((values * 20).astype("i1") if role == "i8" else values)}
 
 
 def unaligned(path: Path) -> None:
@@ -42,6 +47,12 @@ def ten_times(path: Path) -> None:
         save_file(shard, path / f"{copy}.safetensors")
         homes |= dict.fromkeys(shard, f"{copy}.safetensors")
     (path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+
+
+def other_model(path: Path) -> None:
+    shutil.copytree(make("model"), path)
+    tensors = load_file(path / "model.safetensors")
+    save_file({name: x * x.dtype.type(1.02) for name, x in tensors.items()}, path / "model.safetensors")
 
 
 def as_gguf(path: Path) -> None:
@@ -75,9 +86,14 @@ ARRAYS: dict[str, Callable[[], np.ndarray]] = {
     "64MiB": lambda: normal(4096, 4096),
     "2.5GiB": lambda: np.tile(normal(8192, 8192), (10, 1)),
     "fortran": lambda: normal(8192, 8192, seed=2).T,
+    "other-fortran": lambda: normal(8192, 8192, seed=3).T,
+    "flat": lambda: normal(1 << 26),
+    "other-flat": lambda: normal(1 << 26, seed=1),
     "n-by-4": lambda: normal(1 << 24, 4),
     "n-by-3": lambda: normal(22369621, 3),
+    "other-n-by-3": lambda: normal(22369621, 3, seed=1),
     "3-by-n": lambda: normal(3, 22369621),
+    "sevens-by-3": lambda: normal(7 * 3195660, 3),
     "sevens": lambda: normal(8192, 8190),
     "row": lambda: normal(8192),
     "column": lambda: normal(8192, 1),
@@ -90,16 +106,20 @@ ARRAYS: dict[str, Callable[[], np.ndarray]] = {
 }
 FILES: dict[str, Callable[[Path], Any]] = {
     "model": smol,
+    "other-model": other_model,
     "large-model": ten_times,
     "model.gguf": as_gguf,
     "unaligned.npy": unaligned,
-    "layers.npz": lambda path: np.savez(path, **layers(16, 2048, 2048)),
-    "deflated.npz": lambda path: np.savez_compressed(path, **layers(16, 2048, 2048)),
-    "layers.safetensors": lambda path: save_file(layers(16, 2048, 2048), path),
-    "20000.npz": lambda path: np.savez(path, **layers(20000, 8, 16)),
-    "20000.safetensors": lambda path: save_file(layers(20000, 8, 16), path),
     "codes.hex": lambda path: path.write_text(np.random.default_rng(0).bytes(1 << 25).hex("\n") + "\n"),
 }
+CONTAINERS: dict[str, Callable[[str, Path], Any]] = {
+    ".npz": lambda role, path: np.savez(path, **layers(role, 16, 2048, 2048)),
+    "-deflated.npz": lambda role, path: np.savez_compressed(path, **layers(role, 16, 2048, 2048)),
+    ".safetensors": lambda role, path: save_file(layers(role, 16, 2048, 2048), path),
+    "-20000.npz": lambda role, path: np.savez(path, **layers(role, 20000, 8, 16)),
+    "-20000.safetensors": lambda role, path: save_file(layers(role, 20000, 8, 16), path),
+}
+FILES |= {role + suffix: partial(write, role) for role in ROLES for suffix, write in CONTAINERS.items()}
 
 
 def make(name: str) -> str:
@@ -123,7 +143,8 @@ class Case:
     passes: int = 1
     # Whether the peers should give the same values, give or take their own rounding.
     agree: bool = True
-    # "cold" empties the page cache, "exists" leaves the old output, and "redirect" writes to standard output.
+    # "cold" empties the page cache, "exists" leaves the old output, "redirect" writes to standard output, and "pipe"
+    # puts the last input and the output through pipes.
     setup: str = ""
 
 
@@ -144,6 +165,7 @@ MAIN = [
 
 MSE = "quantize --dtype int4 --calibrate mse"
 PERCENTILE = "quantize --calibrate percentile:99.9"
+COMPARE = "compare --json --atol 99"
 FEATURES = [
     Case("per row", "quantize --axis 0", "f32", {"axis": 0}),
     Case("per block of 32", "quantize --block 32", "f32", {"block": 32}),
@@ -158,7 +180,7 @@ FEATURES = [
     Case("percentile", PERCENTILE, "f32", {"percentile": 99.9}, passes=2),
     Case("percentile per row", f"{PERCENTILE} --axis 0", "f32", {"percentile": 99.9, "axis": 0}),
     Case("info", "info --json", "f32", out=""),
-    Case("compare", "compare --json --atol 99", "f32 other", out=""),
+    Case("compare", COMPARE, "f32 other", out=""),
     Case("cast to float16", "cast --dtype float16", "f32", {"dtype": "float16"}),
     Case("cast to bfloat16", "cast --dtype bfloat16", "f32", {"dtype": "bfloat16"}),
     Case("cast from float16", "cast --dtype float32", "f16", {"dtype": "float32"}),
@@ -167,9 +189,6 @@ FEATURES = [
     Case("int8 to text, 64 MiB", "cast", "i8", out="txt"),
     Case("float32 to text, 16 MiB", "cast", "16MiB", out="txt", agree=False),
     Case("hex to int8, 96 MiB", "cast --input-dtype int8", "codes.hex"),
-    Case("quantize .npz", "quantize", "layers.npz", out="npz", passes=2),
-    Case("quantize deflated .npz", "quantize", "deflated.npz", out="npz", passes=2),
-    Case("quantize .safetensors", "quantize", "layers.safetensors", out="safetensors", passes=2),
 ]
 
 CORNERS = [
@@ -178,7 +197,6 @@ CORNERS = [
     Case("1 MiB", "quantize", "1MiB"),
     Case("16 MiB", "quantize", "16MiB", passes=2),
     Case("2.5 GiB", "quantize", "2.5GiB", passes=2),
-    Case("to standard output, redirected", "floor", "f32", setup="redirect"),
     Case("output that exists", "floor", "f32", setup="exists"),
     Case("cold page cache", SCALED, "f32", GIVEN, setup="cold"),
     Case("big-endian", SCALED, "big-endian", GIVEN),
@@ -191,16 +209,56 @@ CORNERS = [
     Case("per row of [3, n]", "quantize --axis 0", "3-by-n", {"axis": 0}, passes=2),
     Case("per column of [3, n]", "quantize --axis 1", "3-by-n", {"axis": 1}, passes=2),
     Case("per block of 7", "quantize --block 7", "sevens", {"block": 7}),
+    Case("per block of 7 rows of [n, 3]", "quantize --block 7 --axis 0", "sevens-by-3", {"block": 7, "axis": 0}),
+    Case("percentile per column", f"{PERCENTILE} --axis 1", "f32", {"percentile": 99.9, "axis": 1}, passes=2),
     Case("fmax with a row", "fmax", "f32 row"),
     Case("fmax with a column", "fmax", "f32 column"),
     Case("fmax of [n, 3] and [3]", "fmax", "n-by-3 three"),
     Case("fmax of [n, 3] and [n, 1]", "fmax", "n-by-3 n-by-1"),
     Case("fmax of two orders", "fmax", "f32 fortran"),
-    Case("compare two orders", "compare --json --atol 99", "f32 fortran", out=""),
-    Case("compare [n, 3]", "compare --json", "n-by-3 n-by-3", out=""),
+    Case("compare two orders", COMPARE, "f32 fortran", out=""),
+    Case("compare in Fortran order", COMPARE, "fortran other-fortran", out=""),
+    Case("compare [n, 3]", COMPARE, "n-by-3 other-n-by-3", out=""),
+    Case("compare [n]", COMPARE, "flat other-flat", out=""),
+    Case("compare identical tensors", COMPARE, "f32 f32", job="equal", out=""),
     Case("Fortran order to .safetensors", SCALED, "fortran", GIVEN, out="safetensors"),
-    Case("20,000 tensors, .npz", "quantize", "20000.npz", out="npz"),
-    Case("20,000 tensors, .safetensors", "quantize", "20000.safetensors", out="safetensors"),
 ]
 
 SUITES = {"main": MAIN, "features": FEATURES, "corners": CORNERS}
+
+COMMANDS = [
+    Case("quantize", "quantize", "f32", passes=2),
+    Case("dequantize", "dequantize --scale 0.04", "i8", GIVEN),
+    Case("floor", "floor", "f32"),
+    Case("fmax", "fmax 0", "f32"),
+    Case("cast", "cast --dtype float16", "f32", {"dtype": "float16"}),
+    Case("calibrate", "calibrate", "f32", out="npz", agree=False),
+    Case("info", "info --json", "f32", out=""),
+    Case("compare", COMPARE, "f32 other", out=""),
+]
+INTERFACES = {
+    "redirect": "",
+    "pipe": "",
+    "`.npz`": ".npz",
+    "deflated": "-deflated.npz",
+    "`.safetensors`": ".safetensors",
+    "20,000 in `.npz`": "-20000.npz",
+    "20,000 in `.safetensors`": "-20000.safetensors",
+    "model folder": "",
+}
+
+
+def through(interface: str, case: Case) -> Case | None:
+    """The job with its inputs and output in another form, unless it has none."""
+    if interface in ("redirect", "pipe"):
+        return replace(case, setup=interface)
+    if interface == "model folder":
+        # The peers would not choose the same tensors.
+        inputs = case.inputs.replace("f32", "model").replace("other", "other-model")
+        return None if inputs == "i8" else replace(case, inputs=inputs, out=output_in(case, "safetensors"), agree=False)
+    inputs = " ".join(role + INTERFACES[interface] for role in case.inputs.split())
+    return replace(case, inputs=inputs, out=output_in(case, inputs.rsplit(".")[-1]))
+
+
+def output_in(case: Case, container: str) -> str:
+    return container if case.out == "npy" else case.out

@@ -58,7 +58,7 @@ fn cpu() {
         ("quantize, int16", rule(Rounding::Even, false, 32767)),
     ] {
         let codes = &mut bytes[..TILE * if rule.hi > 127 { 2 } else { 1 }];
-        row(name, |isa| kernel::quantize(isa, &rule, x, given, &[], codes));
+        row(name, |isa| kernel::quantize(isa, &rule, cast_slice(x), given, &[], codes));
     }
     row("dequantize", |isa| kernel::dequantize(isa, DType::I8, &bytes[..TILE], given, out));
     row("floor", |isa| kernel::round(isa, Rounding::Floor, x, &[], out));
@@ -114,7 +114,13 @@ fn gpu() -> anyhow::Result<()> {
         report("floor");
         gpu.dequantize(DType::I8, &cast_slice(&x)[..x.len()], given, &mut out)?;
         report("dequantize");
-        gpu.quantize(&rule(Rounding::Even, false, 127), &x, given, &[], &mut cast_slice_mut(&mut out)[..x.len()])?;
+        gpu.quantize(
+            &rule(Rounding::Even, false, 127),
+            cast_slice(&x),
+            given,
+            &[],
+            &mut cast_slice_mut(&mut out)[..x.len()],
+        )?;
         report("quantize");
         let (search, ends, peaks) = search(&x);
         gpu.best_fractions(&search, &x, &ends, [&peaks, &vec![0.0; peaks.len()]], &mut out[..peaks.len()])?;

@@ -8,6 +8,8 @@ import json
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,14 @@ def require(condition: object) -> None:
 
 
 def load(path: str) -> Array | dict[str, Array]:
+    if Path(path).is_fifo():
+        # Shown nothing but `read`, NumPy does not try to seek.
+        with open(path, "rb") as pipe:
+            return np.lib.format.read_array(SimpleNamespace(read=pipe.read))
+    if Path(path).is_dir():
+        import ml_dtypes  # It teaches NumPy bfloat16.
+
+        return load(f"{path}/model.safetensors")
     if path.endswith(".npz"):
         return dict(np.load(path))
     if path.endswith(".safetensors"):
@@ -45,9 +55,11 @@ def load(path: str) -> Array | dict[str, Array]:
 
 def save(path: str, y: Any) -> None:
     if path.endswith(".npy"):
-        np.save(path, y)
+        with open(path, "wb", 0) as file:
+            np.save(file, y)
     elif path.endswith(".npz"):
-        np.savez(path, **y if isinstance(y, dict) else {"codes": y})
+        with open(path, "wb") as file:
+            np.savez(file, **y if isinstance(y, dict) else {"codes": y})
     elif path.endswith(".safetensors"):
         from safetensors.numpy import save_file
 
@@ -60,6 +72,8 @@ def save(path: str, y: Any) -> None:
 
 def grouped(x: Any, axis: int | None, block: int | None) -> tuple[Any, tuple[int, ...]]:
     """A view of x, and the axes of it that one group covers."""
+    if block and axis == 0:
+        return x.reshape(-1, block, *x.shape[1:]), (1,)
     if block:
         return x.reshape(*x.shape[:-1], -1, block), (-1,)
     return x, tuple(other for other in range(x.ndim) if other != axis)
@@ -115,7 +129,14 @@ class NumPy:
         special = np.count_nonzero(np.isnan(x)), np.count_nonzero(np.isinf(x)), np.count_nonzero(x == 0)
         return x.min(), x.max(), x.mean(dtype="f8"), x.std(dtype="f8"), special
 
+    def calibrate(self, x: Array) -> Array:
+        return np.maximum(x.max(), -x.min())
+
+    def equal(self, a: Array, b: Array) -> bool:
+        return np.array_equal(a, b)
+
     def compare(self, a: Array, b: Array) -> Any:
+        a, b = (x.reshape(len(x), -1).astype("f4", copy=False) for x in (a, b))
         error = np.abs(a - b)
         rows = [np.einsum("ij,ij->i", *pair) for pair in [(a, a), (error, error), (a, b), (b, b)]]
         return rows, error.max(), [np.count_nonzero(test) for test in (error > 0, error == 1, (b == 0) & (a != 0))]
@@ -146,7 +167,7 @@ class OnnxRuntime:
 
     def quantize(self, x: Array, scale: float | None = None, axis: int | None = None, **other: Any) -> Array:
         block = other.pop("block", None)
-        require(not other and x.dtype != "f8")
+        require(not other and x.dtype != "f8" and not (block and axis == 0))
         if x.flags.f_contiguous and x.ndim == 2 and not x.flags.c_contiguous and not block:
             return self.quantize(x.T, scale, None if axis is None else 1 - axis).T
         shape, x, axis = (x.shape, x.reshape(-1, block), 0) if block else (x.shape, x, axis)
@@ -255,7 +276,16 @@ class Torch:
         return x.aminmax(), torch.std_mean(x, correction=0), [t.count_nonzero() for t in (x.isnan(), x.isinf(), x)]
 
     @on_tensors
+    def calibrate(self, torch: Any, x: Any) -> Any:
+        return torch.stack(x.aminmax()).abs().max().float()
+
+    @on_tensors
+    def equal(self, torch: Any, a: Any, b: Any) -> Any:
+        return torch.equal(a, b)
+
+    @on_tensors
     def compare(self, torch: Any, a: Any, b: Any) -> Any:
+        a, b = (x.reshape(len(x), -1) for x in (a, b))
         error = (a - b).abs_()
         rows = [torch.linalg.vector_norm(x, dim=1) for x in (a, b, error)], a.flatten() @ b.flatten()
         return rows, error.max(), [test.count_nonzero() for test in (error, error == 1, (b == 0) & (a != 0))]
@@ -267,11 +297,17 @@ PEERS = {"NumPy": NumPy(), "ONNX Runtime": OnnxRuntime(), "PyTorch": Torch()}
 def run(peer: str, job: str, options: dict[str, Any], out: str, inputs: list[str]) -> None:
     require(hasattr(PEERS[peer], job))
     method, loaded = getattr(PEERS[peer], job), [load(path) for path in inputs]
-    if isinstance(loaded[0], dict):
-        suffix = ".codes" if job == "quantize" else ""
-        save(out, {name + suffix: method(x, **options) for name, x in loaded[0].items()})
-    else:
+    if not isinstance(loaded[0], dict):
         save(out, method(*loaded, **options))
+        return
+    suffix = ".codes" if job == "quantize" else ""
+    results = {name + suffix: method(*(tensors[name] for tensors in loaded), **options) for name in loaded[0]}
+    if job == "calibrate":
+        results = max(map(float, results.values()))
+    elif out.endswith(".safetensors"):
+        # It does not know bfloat16 without a name.
+        results = {name: y.view("u2") if y.dtype == "V2" else y for name, y in results.items()}
+    save(out, results)
 
 
 if __name__ == "__main__":

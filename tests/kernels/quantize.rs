@@ -20,7 +20,7 @@ fn check<T: Working>(x: &[T], [scales, zeros]: [&[T]; 2], code: CodeType, (quant
     for isa in Isa::available() {
         let mut room = vec![0_u32; x.len()];
         let out = &mut bytemuck::cast_slice_mut(&mut room)[..expected.len()];
-        assert!(kernel::quantize(isa, &rule, x, params, &[], out));
+        assert!(kernel::quantize(isa, &rule, bytemuck::cast_slice(x), params, &[], out));
         if *out != expected[..] {
             let at = out.iter().zip(&expected).position(|(a, b)| a != b).unwrap() / size;
             panic!("{isa:?} {code} {quantizer:?}: element {at}, {:?}", x[at]);
@@ -94,7 +94,17 @@ fn a_nan_is_found_at_any_position() {
     for (isa, at) in Isa::available().flat_map(|isa| (0..99).map(move |at| (isa, at))) {
         let mut x = [1e9; 99];
         x[at] = -f32::NAN;
-        assert!(!kernel::quantize(isa, &rule, &x, [1.0, 0.0].map(Operand::One), &[], &mut [0; 99]), "{isa:?} {at}");
+        assert!(
+            !kernel::quantize(
+                isa,
+                &rule,
+                bytemuck::cast_slice(&x),
+                [1.0_f32, 0.0].map(Operand::One),
+                &[],
+                &mut [0; 99]
+            ),
+            "{isa:?} {at}"
+        );
     }
 }
 
