@@ -6,7 +6,7 @@ mod common;
 use common::{Sandbox, fixture};
 use quantool::engine::{Backend, Engine, Phase};
 use quantool::files::{Headerless, Input, ParamsFile, Selection, Transform};
-use quantool::format::{Format, hex::WordType};
+use quantool::format::{Format, hex::WordType, npz};
 use quantool::kernel::Isa;
 use quantool::model::{Conversion, Folder, Layout};
 use quantool::quant::{Dequantizer, Request};
@@ -108,6 +108,35 @@ fn npy_headers() {
 #[test]
 fn archives_and_parameters() {
     fuzz_files(&["format-1/stream.npy", "format-1/beside.npy.params.npz", "format-1/inside.npz", "kinds/deflated.npz"]);
+}
+
+/// A mutated archive rarely passes its CRC, so here one member is mutated and then zipped again.
+#[test]
+fn members_of_parameters() {
+    let (stream, mut members) = (std::fs::read(fixture("format-1/stream.npy")).unwrap(), Vec::new());
+    let (codes, archive) = stream.split_at(stream.windows(4).position(|start| start == b"PK\x03\x04").unwrap());
+    npz::read(archive, |member| {
+        members.push(member);
+        Ok(())
+    })
+    .unwrap();
+    let samples = Vec::from_iter(members.iter().map(|member| archive[member.stored.clone()].to_vec()));
+    fuzz(&samples, |engine, index, bytes| {
+        let mut contents = samples.clone();
+        contents[index] = bytes;
+        let plan = |(member, bytes): (&npz::Member, &Vec<u8>)| npz::Planned {
+            name: member.name.clone(),
+            comment: String::new(),
+            size: bytes.len() as u64,
+        };
+        let layout = npz::Layout::new(members.iter().zip(&contents).map(plan).collect(), &Default::default())?;
+        let mut stream = codes.to_vec();
+        for (index, bytes) in contents.iter().enumerate() {
+            stream.extend([&layout.local_header(index, crc32fast::hash(bytes))[..], bytes].concat());
+        }
+        stream.extend(layout.directory(contents.iter().map(|bytes| crc32fast::hash(bytes))));
+        read_all(engine, &Input::of_region(engine, stream.into(), "mutant", None)?)
+    });
 }
 
 #[test]

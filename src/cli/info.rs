@@ -1,6 +1,6 @@
 //! `info`.
 
-use super::options::{Choice, Reader};
+use super::options::{Choice, Opened, Reader};
 use super::show::{self, Detail};
 use super::terminal::{self, STRONG, count, number, plain};
 use crate::engine::Engine;
@@ -37,8 +37,10 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn open(&self, engine: &Engine) -> Result<Input> {
-        let mut input = self.reader.open(engine, &self.input, self.choice.name.opened())?;
+    /// An array may stay in its pipe if it is read just `once`.
+    pub fn open(&self, engine: &Engine, once: bool) -> Result<Input> {
+        let opened = Opened { streaming: once && self.choice.is_default(), ..self.choice.name.opened() };
+        let mut input = self.reader.open(engine, &self.input, opened)?;
         self.choice.retain(&mut input)?;
         ensure!(!input.entries.is_empty() || self.choice.is_default(), "{}: no tensor is chosen", input.label);
         Ok(input)
@@ -47,16 +49,15 @@ impl Subject {
 
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<()> {
-        let input = self.subject.open(engine)?;
+        // The histogram, which JSON lacks, takes a second pass.
+        let mut input = self.subject.open(engine, self.subject.json)?;
         if let ([Entry { name, tensor: Ok(tensor), .. }], false) = (&input.entries[..], self.subject.json) {
             return describe(engine, if input.lone { &input.label } else { name }, tensor);
         }
-        let sizes: Vec<usize> = input.entries.iter().map(Entry::bytes).collect();
-        engine.monitor.planned(sizes.iter().sum());
-        let measure = |engine: &Engine, tensor: &Tensor| Statistics::of(engine, &tensor.open(engine)?);
-        let all = engine.map_tensors(&sizes, |engine, index| {
-            input.entries[index].tensor.as_ref().ok().map(|it| measure(engine, it)).transpose()
-        })?;
+        let mut all = measure(engine, &input.entries)?;
+        let rest = input.rest(engine)?;
+        all.extend(measure(engine, &rest)?);
+        input.entries.extend(rest);
         let measured = input.entries.iter().zip(all);
         if self.subject.json {
             return terminal::print_tensors_json(measured.map(|(entry, found)| to_json(entry, found)));
@@ -64,9 +65,19 @@ impl Args {
         let rows: Vec<Vec<String>> = measured.map(|(entry, found)| row(entry, found)).collect();
         terminal::print(|out| {
             terminal::table(out, &["tensor", "type", "shape", "min", "max", "mean", "std", ""], 3..7, &rows)?;
-            Ok(writeln!(out, "{} tensors, {}", count(rows.len()), terminal::size(sizes.iter().sum::<usize>()))?)
+            let size = terminal::size(input.entries.iter().map(Entry::bytes).sum::<usize>());
+            Ok(writeln!(out, "{} tensors, {size}", count(rows.len()))?)
         })
     }
+}
+
+/// The statistics of each entry whose type we compute on.
+fn measure(engine: &Engine, entries: &[Entry]) -> Result<Vec<Option<Statistics>>> {
+    let sizes: Vec<usize> = entries.iter().map(Entry::bytes).collect();
+    engine.monitor.planned(sizes.iter().sum());
+    engine.map_tensors(&sizes, |engine, index| {
+        entries[index].tensor.as_ref().ok().map(|tensor| Statistics::of(engine, &tensor.open(engine)?)).transpose()
+    })
 }
 
 /// The type and shape, as far as they are known.

@@ -23,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<()> {
-        let input = self.subject.open(engine)?;
+        let input = self.subject.open(engine, false)?;
         if !self.subject.json {
             let detail = if self.all { Detail::All } else { Detail::Abbreviated };
             let described = !input.lone || std::io::stdout().is_terminal();

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 /// Below this, reading is quicker than mapping.
@@ -53,13 +54,30 @@ fn forget_soon(map: &Arc<os::Map>, range: Range<usize>, batch: usize) {
     }
 }
 
+/// The size of all regions that are in memory.
+static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        if let Self::Memory(bytes) = self {
+            IN_MEMORY.fetch_sub(bytes.len(), Relaxed);
+        }
+    }
+}
+
 impl From<Vec<u8>> for Region {
     fn from(bytes: Vec<u8>) -> Self {
+        IN_MEMORY.fetch_add(bytes.len(), Relaxed);
         Self { range: 0..bytes.len(), backing: Arc::new(Backing::Memory(bytes)) }
     }
 }
 
 impl Region {
+    /// Whether one of `size` bytes should stay in memory. Calibration can hold thousands at once.
+    pub(super) fn fits_memory(size: u64) -> bool {
+        size <= SMALL_FILE || (size <= 2 << 20 && IN_MEMORY.load(Relaxed) < 16 << 20)
+    }
+
     /// The rest of a regular file.
     pub fn of_file(mut file: File, label: &str) -> Result<Self> {
         let (start, len) = (file.stream_position()?, file.metadata()?.len());

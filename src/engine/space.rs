@@ -8,7 +8,6 @@ use std::io::{self, Seek};
 use std::ops::Range;
 use std::sync::Mutex;
 
-const IN_MEMORY: u64 = 2 << 20;
 /// Writes smaller than this wait in a queue, to be joined with their neighbours.
 const SMALL_WRITE: usize = 4096;
 const QUEUE: usize = 1 << 20;
@@ -33,7 +32,7 @@ impl Space {
 
     /// A spool for at most `size` bytes. It takes no room until it is written or reserved.
     pub fn spool(size: u64) -> Result<Self> {
-        if size <= IN_MEMORY { Ok(Self(Backing::Memory(Mutex::default()))) } else { Self::on_disk() }
+        if Region::fits_memory(size) { Ok(Self(Backing::Memory(Mutex::default()))) } else { Self::on_disk() }
     }
 
     /// A spool that will be filled.

@@ -4,7 +4,7 @@ use super::Params;
 use super::containers::Zipped;
 use crate::engine::{Data, Engine, Pipe, Region};
 use crate::format::{Format, safetensors::Record};
-use crate::tensor::{Header, Order};
+use crate::tensor::{Header, Order, bracketed};
 use anyhow::{Result, anyhow, bail, ensure};
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -158,6 +158,11 @@ impl Tensor {
             Source::Computed(compute) => compute(engine)?,
         };
         data.in_order(engine, self.header.order())
+    }
+
+    /// For messages: `x.npy is [3, 4]`.
+    pub fn with_shape(&self) -> String {
+        format!("{} is {}", self.label, bracketed(self.header.shape()))
     }
 
     /// Refuses codes where values are needed.

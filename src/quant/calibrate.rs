@@ -5,7 +5,7 @@ use super::{Origin, Quantizer};
 use crate::engine::Engine;
 use crate::files::{ParamsFile, Target, Tensor};
 use crate::kernel::with_real;
-use crate::tensor::{DType, Order, Spread, bracketed};
+use crate::tensor::{DType, Order, Spread};
 use anyhow::{Context, Result, bail, ensure};
 
 impl Quantizer {
@@ -26,20 +26,16 @@ impl Quantizer {
             ))
         };
         let (scale, blocks) = (parameter(first)?.1, self.scheme.grouping.block.is_some());
-        let open = |tensor: &Tensor| {
+        let open = |engine: &Engine, tensor: &Tensor| {
             let (groups, own) = parameter(tensor)?;
             let agree = if blocks { tensor.header.shape() == first.header.shape() } else { own == scale };
-            let [a, b] =
-                [first, tensor].map(|tensor| format!("{} is {}", tensor.label, bracketed(tensor.header.shape())));
-            ensure!(
-                agree,
-                "{a} and {b}, but their {} must agree",
-                if blocks { "shapes" } else { "lengths along --axis" }
-            );
+            let what = if blocks { "shapes" } else { "lengths along --axis" };
+            ensure!(agree, "{} and {}, but their {what} must agree", first.with_shape(), tensor.with_shape());
             let data = if blocks { tensor.in_order(Order::C) } else { tensor.clone() }.open(engine)?;
             Ok(Sample { spread: Spread::of_groups(&data.header, groups), data })
         };
-        let samples: Vec<Sample> = tensors.iter().map(open).collect::<Result<_>>()?;
+        let sizes: Vec<usize> = tensors.iter().map(|tensor| tensor.header.bytes()).collect();
+        let samples = engine.map_tensors(&sizes, |engine, index| open(engine, &tensors[index]))?;
         let headers = [&scale, &scale.with_dtype(self.scheme.code.storage())];
         ParamsFile::write(target, (&self.scheme, headers), false, |sinks| {
             with_real!(double, T => {

@@ -7,7 +7,7 @@ use crate::format::text;
 use crate::kernel::{self, TILE, Working, pieces, with_real, with_word};
 use crate::math::{convert_checked, culprit};
 use crate::quant::{Given, Precision, Table};
-use crate::tensor::{DType, Scheme, Spread, bracketed};
+use crate::tensor::{DType, Scheme, Spread};
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use std::ops::Range;
@@ -37,7 +37,7 @@ pub fn explain(
     precision: Option<Precision>,
 ) -> Result<Explanation> {
     x.ensure_plain()?;
-    let [left, right] = [x, codes].map(|tensor| format!("{} is {}", tensor.label, bracketed(tensor.header.shape())));
+    let [left, right] = [x, codes].map(Tensor::with_shape);
     ensure!(x.header.shape() == codes.header.shape(), "{left} and {right}, but values and codes must have one shape");
     ensure!(x.header.count() > 0, "{}: there are no values to explain", x.label);
     let scheme = Scheme { narrow: false, ..scheme };

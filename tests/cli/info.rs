@@ -35,6 +35,15 @@ fn the_rows_of_a_histogram_hold_equally_many_integers() {
 }
 
 #[test]
+fn every_array_in_a_pipe_is_reported() {
+    let (sandbox, arrays) = (Sandbox::new(), [2.0, 3.0].map(|x| Array::flat("f4", &[x]).npy()).concat());
+    sandbox.write("x.npy", &arrays);
+    assert!(sandbox.pipe("info --json", &arrays) == sandbox.run("info x.npy --json"));
+    assert_eq!(sandbox.json(0, "info x.npy")["tensors"][1]["max"], 3.0);
+    sandbox.refuses("info --json", &arrays[..arrays.len() - 1], "truncated");
+}
+
+#[test]
 fn a_tensor_with_no_spread_or_no_values_still_has_a_report() {
     let sandbox = Sandbox::new();
     for (values, mean) in [

@@ -136,6 +136,20 @@ fn more_files_can_be_calibrated_than_the_soft_limit_lets_be_open() {
 }
 
 #[test]
+fn many_small_spools_do_not_all_stay_in_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.save("x.npy", &Array::new("f8", &[2, 256, 256], &vec![1.5; 1 << 17]));
+    let calibrate = |copies: usize, folder: &str| {
+        let samples = "x.npy ".repeat(copies);
+        sandbox.shell(&format!(
+            "TMPDIR={folder} quantool calibrate {samples} --axis 1 --calibrate percentile:100 -o p.npz"
+        ))
+    };
+    assert!(calibrate(4, "missing").status.success() && calibrate(20, ".").status.success());
+    assert!(String::from_utf8(calibrate(20, "missing").stderr).unwrap().contains("set TMPDIR"));
+}
+
+#[test]
 fn a_pipe_is_only_spooled_if_it_must_be_read_twice() {
     let (sandbox, line) = (sandbox(), "cat x.npy | TMPDIR=missing quantool");
     for options in ["floor", "fmax 0", "quantize --scale 1", "quantize --block 32"] {
@@ -147,5 +161,6 @@ fn a_pipe_is_only_spooled_if_it_must_be_read_twice() {
             .status
             .success()
     );
+    assert!(sandbox.shell(&format!("{line} info --json")).stdout == sandbox.run("info x.npy --json"));
     assert!(String::from_utf8(sandbox.shell(&format!("{line} quantize")).stderr).unwrap().contains("set TMPDIR"));
 }
