@@ -76,7 +76,7 @@ fn measure(engine: &Engine, entries: &[Entry]) -> Result<Vec<Option<Statistics>>
     let sizes: Vec<usize> = entries.iter().map(Entry::bytes).collect();
     engine.monitor.planned(sizes.iter().sum());
     engine.map_tensors(&sizes, |engine, index| {
-        entries[index].tensor.as_ref().ok().map(|tensor| Statistics::of(engine, &tensor.open(engine)?)).transpose()
+        entries[index].tensor.as_ref().ok().map(|tensor| Statistics::of(engine, tensor.open(engine)?)).transpose()
     })
 }
 
@@ -125,7 +125,7 @@ fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
 
 fn describe(engine: &Engine, name: &str, tensor: &Tensor) -> Result<()> {
     let (data, header) = (tensor.open(engine)?, &tensor.header);
-    let found = Statistics::of(engine, &data)?;
+    let found = Statistics::of(engine, data.clone())?;
     let histogram = found.histogram(engine, &data)?;
     let ([min, max, mean, std], [nan, inf, zeros]) = (found.summary().map(number), found.counts().map(count));
     terminal::print(|out| {

@@ -32,9 +32,13 @@ const EXAMPLES: &str = "Examples:
   quantool compare x.npy q.npy --min-sqnr 30";
 
 const CONVENTIONS: &str = "A missing file, or -, is standard input or output.
+
 Exit status: 0 done; 1 the answer is no (compare, explain, version --has); 2 trouble.";
 
 /// Quantize and transform tensors: exact, and as fast as the bytes can move
+///
+/// It reads .npy, .npz and .safetensors files, model folders, raw and hex, and also writes text and C headers. Its
+/// results have the same bits on every CPU, and an output file appears whole or not at all.
 #[derive(Parser)]
 #[command(name = "quantool", version = version::LINE, before_help = EXAMPLES, after_help = CONVENTIONS)]
 #[command(arg_required_else_help = true, max_term_width = 110)]
@@ -50,12 +54,20 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Turn values into integer codes and their parameters
+    ///
+    /// A code is clamp(round(x / scale) + zero_point). Unless they are given, the scale and the zero point follow from
+    /// the range of each group. They are kept inside a container, beside any other file as OUT.params.npz, and behind
+    /// the array in a pipe. Of many tensors, the floating ones with two or more dimensions are quantized.
     #[command(before_help = quantize::EXAMPLES)]
     Quantize(Box<quantize::Args>),
     /// Turn codes back into values
+    ///
+    /// A value is (code - zero_point) * scale, with the parameters that come with the codes unless others are given.
     #[command(before_help = dequantize::EXAMPLES)]
     Dequantize(dequantize::Args),
     /// Derive one set of parameters from many files
+    ///
+    /// Every floating tensor in each counts. Give the archive to quantize with --params.
     #[command(before_help = calibrate::EXAMPLES)]
     Calibrate(calibrate::Args),
     /// Round down, keeping the type
@@ -74,6 +86,8 @@ enum Command {
     #[command(before_help = extremum::MIN_EXAMPLES)]
     Fmin(extremum::Args),
     /// Change the type or the file format
+    ///
+    /// A value is rounded once, ties to even. One that the type cannot hold is an error.
     #[command(before_help = cast::EXAMPLES)]
     Cast(cast::Args),
     /// Show type, shape, parameters, statistics and a histogram
@@ -83,12 +97,19 @@ enum Command {
     #[command(before_help = print::EXAMPLES)]
     Print(print::Args),
     /// Measure how B differs from the reference A
+    ///
+    /// It exits 0 if the shapes agree and all values are within the tolerances, and otherwise 1. Tensors pair by name.
     #[command(before_help = compare::EXAMPLES)]
     Compare(compare::Args),
     /// Find the arithmetic that turned values into codes
+    ///
+    /// It tries each rounding mode, order of operations and range, and prints the options of quantize that match best.
+    /// It exits 0 if they match exactly, and otherwise 1.
     #[command(before_help = explain::EXAMPLES)]
     Explain(explain::Args),
     /// Write test values that reveal a device's arithmetic
+    ///
+    /// They are ties, integers, their neighbours and values out of range. Give them and the device's codes to explain.
     #[command(before_help = vectors::EXAMPLES)]
     Vectors(vectors::Args),
     /// Show the build, and what it can use on this machine

@@ -1,8 +1,8 @@
 //! How one tensor differs from a reference of the same shape and order.
 
-use super::Histogram;
 use super::rows::{Rows, sqnr_db};
 use super::values::Values;
+use super::{GAIN, Histogram};
 use crate::engine::{Buffer, Elements, Engine, Pass, Phase};
 use crate::kernel::{self, Differences, Products, TILE, Tolerance, pieces};
 use crate::tensor::DType;
@@ -122,7 +122,7 @@ impl Pair<'_> {
         let Products { aa, bb, noise, .. } = totals.products;
         let overflowed = !(aa + bb + noise).is_finite();
         if overflowed || (totals.found.max_error > 0.0 && noise < 1e-280) {
-            gain = 2_f64.powi(if overflowed { -600 } else { 600 });
+            gain = if overflowed { 1.0 / GAIN } else { GAIN };
             totals = self.totals(count, gain)?;
         }
         let Totals { found, products: Products { aa, bb, ab, noise }, rows, suspects } = totals;

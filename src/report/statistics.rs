@@ -1,13 +1,18 @@
 //! Statistics over the finite values of a tensor, as they are stored.
 
-use super::Histogram;
+use super::{GAIN, Histogram};
 use crate::engine::{Buffer, Data, Engine, Phase};
 use crate::kernel::{self, Moments, TILE, pieces};
+use crate::tensor::DType;
 use anyhow::Result;
 use std::ops::Range;
 
 #[derive(Clone, Copy)]
-pub struct Statistics(Moments, u64);
+pub struct Statistics {
+    moments: Moments,
+    std: f64,
+    count: u64,
+}
 
 const NONE: Moments =
     Moments { finite: 0, nan: 0, zeros: 0, min: f64::NAN, max: f64::NAN, mean: f64::NAN, scatter: f64::NAN };
@@ -35,35 +40,55 @@ fn each_tile(engine: &Engine, data: &Data, chunk: Range<usize>, mut work: impl F
     })
 }
 
+/// The moments of the values times `gain`.
+fn moments(engine: &Engine, data: &Data, gain: f64) -> Result<Moments> {
+    let of_chunk = |chunk| {
+        let mut moments = NONE;
+        each_tile(engine, data, chunk, |x| {
+            if gain != 1.0 {
+                x.iter_mut().for_each(|x| *x *= gain);
+            }
+            moments = merge(moments, kernel::moments(engine.isa, x));
+        })?;
+        Ok(moments)
+    };
+    let mut all = NONE;
+    engine.fold(data.pass(Phase::Compute), of_chunk, |moments| all = merge(all, moments))?;
+    Ok(all)
+}
+
 impl Statistics {
-    pub fn of(engine: &Engine, data: &Data) -> Result<Self> {
-        let of_chunk = |chunk| {
-            let mut moments = NONE;
-            each_tile(engine, data, chunk, |x| moments = merge(moments, kernel::moments(engine.isa, x)))
-                .map(|()| moments)
+    pub fn of(engine: &Engine, data: Data) -> Result<Self> {
+        // Sums and squares of float64 values can overflow or vanish, and are then taken again with a gain.
+        let data = if data.header.dtype == DType::F64 { data.rewindable(engine)? } else { data };
+        let plain = moments(engine, &data, 1.0)?;
+        let gain = match plain.min.abs().max(plain.max.abs()) {
+            peak if peak > 1e140 => 1.0 / GAIN,
+            peak if peak > 0.0 && peak < 1e-140 => GAIN,
+            _ => 1.0,
         };
-        let mut all = NONE;
-        engine.fold(data.pass(Phase::Compute), of_chunk, |moments| all = merge(all, moments))?;
-        Ok(Self(all, data.header.count() as u64))
+        let scaled = if gain == 1.0 { plain } else { moments(engine, &data, gain)? };
+        let std = (scaled.scatter / scaled.finite as f64).sqrt() / gain;
+        Ok(Self { moments: Moments { mean: scaled.mean / gain, ..plain }, std, count: data.header.count() as u64 })
     }
 
     /// The minimum, maximum, mean and population standard deviation. Each is NaN if no value is finite.
     pub fn summary(&self) -> [f64; 4] {
-        let Moments { min, max, mean, scatter, finite, .. } = self.0;
-        [min, max, mean, (scatter / finite as f64).sqrt()]
+        [self.moments.min, self.moments.max, self.moments.mean, self.std]
     }
 
     /// How many values are NaN, infinite and zero.
     pub fn counts(&self) -> [u64; 3] {
-        [self.0.nan, self.1 - self.0.finite - self.0.nan, self.0.zeros]
+        let Moments { finite, nan, zeros, .. } = self.moments;
+        [nan, self.count - finite - nan, zeros]
     }
 
     /// A second pass over the same data. `None` if no value is finite.
     pub fn histogram(&self, engine: &Engine, data: &Data) -> Result<Option<Histogram>> {
         let fill = || {
-            let empty = Histogram::spanning(self.0.min, self.0.max, !data.header.dtype.is_float());
+            let empty = Histogram::spanning(self.moments.min, self.moments.max, !data.header.dtype.is_float());
             empty.fill(engine, data.pass(Phase::Scan), |chunk, count| each_tile(engine, data, chunk, |x| count(x)))
         };
-        (self.0.finite > 0).then(fill).transpose()
+        (self.moments.finite > 0).then(fill).transpose()
     }
 }

@@ -35,6 +35,18 @@ fn the_rows_of_a_histogram_hold_equally_many_integers() {
 }
 
 #[test]
+fn huge_and_tiny_values_keep_their_mean_and_spread() {
+    let sandbox = Sandbox::new();
+    for unit in [5e307, 1e200, 1e-200, 1e-320] {
+        let report = sandbox.pipe("info --json", &Array::flat("f8", &[unit, 3.0 * unit, f64::NAN]).npy());
+        let got = &serde_json::from_slice::<serde_json::Value>(&report).unwrap()["tensors"][0];
+        for (key, expected) in [("mean", 2.0 * unit), ("std", unit)] {
+            assert!((got[key].as_f64().unwrap() / expected - 1.0).abs() < 1e-12, "{unit}: {key}");
+        }
+    }
+}
+
+#[test]
 fn every_array_in_a_pipe_is_reported() {
     let (sandbox, arrays) = (Sandbox::new(), [2.0, 3.0].map(|x| Array::flat("f4", &[x]).npy()).concat());
     sandbox.write("x.npy", &arrays);

@@ -20,13 +20,21 @@ fn commands() -> Vec<(clap::Command, Vec<String>)> {
 #[test]
 fn man_pages_are_current() {
     let page = |(command, examples): (clap::Command, Vec<String>)| {
-        let man = clap_mangen::Man::new(command.before_help(None)).source("quantool").manual("quantool manual");
+        // The options that all commands share stand on the first page alone.
+        let first = command.has_subcommands();
+        let command = command.before_help(None).mut_args(|arg| {
+            let hidden = arg.is_global_set() && !first;
+            arg.hide(hidden)
+        });
+        let man = clap_mangen::Man::new(command).source("quantool").manual("quantool manual");
         let mut roff = Vec::new();
         man.render(&mut roff).unwrap();
-        let ending = format!(
-            ".SH EXAMPLES\n.nf\n{}\n.fi\n.SH \"SEE ALSO\"\n\\fBquantool\\fR(1), and the topic pages in Markdown beside the folder of this page.\n",
-            examples.join("\n").replace('-', "\\-")
-        );
+        let others = match first {
+            true => "Each subcommand has a page. Arithmetic, formats, models and speed have Markdown pages in man/.",
+            false => "\\fBquantool\\fR(1) has the options that all commands share.",
+        };
+        let examples = examples.join("\n").replace('-', "\\-");
+        let ending = format!(".SH EXAMPLES\n.nf\n{examples}\n.fi\n.SH \"SEE ALSO\"\n{others}\n");
         (man.get_filename(), String::from_utf8(roff).unwrap().replace(".SH EXTRA", ".SH CONVENTIONS") + &ending)
     };
     let (pages, folder): (BTreeMap<String, String>, _) =
