@@ -72,23 +72,21 @@ impl Space {
                 if start >= QUEUE { self.flush() } else { Ok(()) }
             }
             Backing::File { file, label, reservation, .. } => {
-                let allocated =
-                    reservation.cover(offset..offset + bytes.len() as u64, |range| os::preallocate(file, range));
-                allocated.and_then(|()| os::write_at(file, offset, bytes)).with_context(|| cannot_write(label))
+                write_reserved(file, reservation, offset, bytes).with_context(|| cannot_write(label))
             }
         }
     }
 
     /// Writes what waits in the queue.
     pub fn flush(&self) -> Result<()> {
-        let Backing::File { file, label, queue, .. } = &self.0 else { return Ok(()) };
+        let Backing::File { file, label, queue, reservation } = &self.0 else { return Ok(()) };
         let Queue { bytes, mut writes } = std::mem::take(&mut *lock(queue));
         writes.sort_by_key(|(offset, range)| (*offset, range.len()));
         let mut joined = Vec::new();
         for neighbours in writes.chunk_by(|(offset, range), (next, _)| offset + range.len() as u64 == *next) {
             joined.clear();
             neighbours.iter().for_each(|(_, range)| joined.extend_from_slice(&bytes[range.clone()]));
-            os::write_at(file, neighbours[0].0, &joined).with_context(|| cannot_write(label))?;
+            write_reserved(file, reservation, neighbours[0].0, &joined).with_context(|| cannot_write(label))?;
         }
         Ok(())
     }
@@ -113,6 +111,11 @@ impl Space {
             }
         }
     }
+}
+
+fn write_reserved(file: &File, reservation: &Reservation, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    reservation.cover(offset..offset + bytes.len() as u64, |range| os::preallocate(file, range))?;
+    os::write_at(file, offset, bytes)
 }
 
 /// A file in `TMPDIR` with no name, and what messages call it.

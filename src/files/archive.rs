@@ -106,6 +106,7 @@ impl<'a> Archive<'a> {
         let (offset, directory) = self.layout.frame.directory();
         // The directory goes last, so that a failure leaves a file that does not open.
         self.space().flush()?;
+        self.space().reserve(offset..offset + directory.len() as u64);
         self.space().write(offset, &directory)?;
         if let Room::Spool(spool, target) = self.room {
             target.ordered.end_with(spool.into_region()?);

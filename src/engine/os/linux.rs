@@ -5,7 +5,8 @@ use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use std::{fs::File, io, ops::Range, os::fd::AsRawFd, path::Path};
 
-/// Smaller files gain nothing from preallocation.
+/// Smaller files gain nothing from preallocation. Larger ones need it to their last byte, or ext4 writes the whole
+/// file out when it replaces another.
 const WORTH_ALLOCATING: u64 = 256 << 10;
 
 /// A file in `folder` with no name, which vanishes with the process however that ends.
@@ -35,7 +36,7 @@ pub fn preallocate_unseen(file: &File, range: Range<u64>) -> io::Result<()> {
 
 fn allocate(file: &File, flags: FallocateFlags, range: Range<u64>) -> io::Result<()> {
     let len = range.end - range.start;
-    match (len >= WORTH_ALLOCATING).then(|| rustix::fs::fallocate(file, flags, range.start, len)) {
+    match (range.end >= WORTH_ALLOCATING).then(|| rustix::fs::fallocate(file, flags, range.start, len)) {
         Some(Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(error.into()),
         // Not every file system can, and the writes will report any real trouble.
         _ => Ok(()),
