@@ -1,8 +1,8 @@
 //! The parameters that come with codes, and how a container holds them: as two more tensors and a note.
 
 use super::{Entry, Tensor, ensure_unique};
-use crate::tensor::{Grouping, Scheme};
-use anyhow::{Context, Result, ensure};
+use crate::tensor::{Grouping, Scheme, bracketed};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -39,12 +39,10 @@ impl Params {
         ensure!(self.scale.header.dtype.is_float(), "the scale is {}, not a float", self.scale.header.dtype);
         let expected = self.scheme.grouping.resolve(codes.header.shape())?.parameter(&codes.header, dtype);
         for found in [Some(&self.scale), self.zero_point.as_ref()].into_iter().flatten().map(|tensor| &tensor.header) {
-            let (expected, found) = (expected.shape(), found.shape());
-            ensure!(
-                expected == found,
-                "they have the shape {found:?}, but codes of {} need {expected:?}",
-                codes.header
-            );
+            if found.shape() != expected.shape() {
+                let (found, expected) = (bracketed(found.shape()), bracketed(expected.shape()));
+                bail!("they have the shape {found}, but codes of {} need {expected}", codes.header);
+            }
         }
         codes.params = Some(Arc::new(self));
         Ok(())

@@ -4,7 +4,7 @@ use super::Table;
 use crate::engine::Engine;
 use crate::files::{Params, ParamsFile, Tensor};
 use crate::kernel::Working;
-use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
+use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone)]
@@ -102,13 +102,11 @@ impl Given {
         for file in [&self.scale, &self.zero_point].into_iter().filter_map(Value::tensor) {
             let fits =
                 file.header.shape() == parameter.shape() || (grouping.is_per_tensor() && file.header.count() == 1);
-            let (found, expected) = (file.header.shape(), parameter.shape());
-            let advice = if self.scheme.is_some() { "" } else { "; check --axis and --block" };
-            ensure!(
-                fits,
-                "{} has the shape {found:?}, but {tensor} {grouping} expects {expected:?}{advice}",
-                file.label
-            );
+            if !fits {
+                let (found, expected) = (bracketed(file.header.shape()), bracketed(parameter.shape()));
+                let advice = if self.scheme.is_some() { "" } else { "; check --axis and --block" };
+                bail!("{} has the shape {found}, but {tensor} {grouping} expects {expected}{advice}", file.label);
+            }
         }
         Ok(parameter)
     }
