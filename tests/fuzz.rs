@@ -115,7 +115,7 @@ fn archives_and_parameters() {
 fn members_of_parameters() {
     let (stream, mut members) = (std::fs::read(fixture("format-1/stream.npy")).unwrap(), Vec::new());
     let (codes, archive) = stream.split_at(stream.windows(4).position(|start| start == b"PK\x03\x04").unwrap());
-    npz::read(archive, |member| {
+    npz::read(archive, archive.len() as u64, |member| {
         members.push(member);
         Ok(())
     })

@@ -44,21 +44,26 @@ impl Args {
             output.display()
         );
         ensure!(output != Path::new(STANDARD) || !std::io::stdout().is_terminal(), "name the archive to write with -o");
-        let (quantizer, selection) = (request.check()?, self.choice.selection()?);
+        let quantizer = request.check()?;
         let paths: Vec<&Path> = self.inputs.iter().map(PathBuf::as_path).collect();
-        let mut tensors = Vec::new();
-        for input in self.reader.open_all(engine, &paths, self.choice.name.opened(), false)? {
+        let inputs = self.reader.open_all(engine, &paths, self.choice.name.opened(), false)?;
+        let (selection, mut tensors) = (self.choice.checked(engine, &inputs)?, Vec::new());
+        for input in inputs {
             let before = tensors.len();
             for entry in &input.entries {
-                let counts = input.lone || entry.tensor.as_ref().is_ok_and(|tensor| tensor.header.dtype.is_float());
+                let counts = input.lone
+                    || entry
+                        .tensor
+                        .as_ref()
+                        .is_ok_and(|tensor| tensor.header.dtype.is_float() && !tensor.is_auxiliary());
                 if selection.declines(&entry.name, (!counts).then_some("not floating")).is_none() {
                     tensors.push(entry.supported().with_context(|| input.label.clone())?.clone());
                 }
             }
             ensure!(tensors.len() > before, "{}: no tensor is chosen; --include chooses by name", input.label);
         }
-        let target = Place::new(output).create(&self.inputs)?.for_container();
+        let target = Place::new(output).create(engine, &[])?.for_container();
         quantizer.calibrate(engine, &tensors, &target)?;
-        Target::commit(engine, [target], None)
+        Target::commit(engine, [target], &[])
     }
 }

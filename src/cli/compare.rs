@@ -54,7 +54,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<bool> {
         let mut inputs = self.reader.open_all(engine, &[&self.a, &self.b], self.choice.name.opened(), true)?;
-        inputs.iter_mut().try_for_each(|input| self.choice.retain(input))?;
+        self.choice.retain(engine, &mut inputs)?;
         let tolerance = Tolerance { absolute: self.atol.unwrap_or(0.0), relative: self.rtol.unwrap_or(0.0) };
         let criterion = self.min_sqnr.map_or(Criterion::Tolerance(tolerance), Criterion::MinSqnr);
         let mut all = report::compare(engine, &inputs[0], &inputs[1], criterion, !self.json)?;

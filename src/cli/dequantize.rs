@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::model::{Conversion, Folder};
 use crate::quant::{Dequantizer, Precision};
 use crate::tensor::DType;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 pub const EXAMPLES: &str = "Examples:
   quantool quantize x.npy | quantool dequantize -o y.npy
@@ -17,7 +17,7 @@ pub struct Args {
     /// The type to write [default: the working type]
     #[arg(long, value_name = "TYPE")]
     dtype: Option<DType>,
-    /// The working type [default: that of the stored scale, else single]
+    /// The working type [default: double for a float64 scale or codes of over 24 bits, else single]
     #[arg(long, ignore_case = true, value_parser = options::precision())]
     precision: Option<Precision>,
     #[command(flatten)]
@@ -31,11 +31,16 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, engine: &Engine) -> Result<()> {
+    pub fn run(self, engine: &Engine) -> Result<Vec<String>> {
         let Files { input: path, io } = &self.files;
         let Self { dtype, precision, .. } = self;
-        let dequantizer =
-            Dequantizer { given: self.given.load(engine)?, grouping: self.groups.grouping(), precision, dtype };
+        let dequantizer = Dequantizer {
+            given: self.given.load(engine)?,
+            grouping: self.groups.grouping(),
+            precision,
+            dtype,
+            code: io.reader.code_type(),
+        };
         let given = dequantizer.given.is_some();
         if self.portion.is_model(&self.files)? {
             let plain = !given
@@ -44,13 +49,16 @@ impl Args {
                 && dtype.is_none()
                 && io.choice.is_default();
             ensure!(plain, "a model folder is dequantized whole, to its own type; leave out the other options");
-            return self
-                .portion
-                .write(engine, &self.files, &Conversion::dequantize(&Folder::open(engine, path)?)?)
-                .map(drop);
+            let folder = Folder::open(engine, path)?;
+            let totals = self.portion.write(engine, &self.files, &folder, &Conversion::dequantize(&folder)?)?;
+            return Ok(totals.map(|totals| totals.summary("dequantized")).unwrap_or_default());
         }
-        let input =
+        let mut input =
             io.reader.open(engine, path, Opened { without_params: given, needs_params: true, ..io.opened()? })?;
-        io.job(&ParamsOutput::default(), &[path])?.run(engine, input, dequantizer).map(drop)
+        if let Some(reason) = input.undecoded().filter(|_| !given) {
+            bail!("{reason}");
+        }
+        input.entries.retain(|entry| input.lone || !entry.is_for_activations());
+        io.job(&ParamsOutput::default(), &[path])?.run(engine, input, dequantizer).map(|_| Vec::new())
     }
 }

@@ -41,7 +41,7 @@ impl Subject {
     pub fn open(&self, engine: &Engine, once: bool) -> Result<Input> {
         let opened = Opened { streaming: once && self.choice.is_default(), ..self.choice.name.opened() };
         let mut input = self.reader.open(engine, &self.input, opened)?;
-        self.choice.retain(&mut input)?;
+        self.choice.retain(engine, std::slice::from_mut(&mut input))?;
         ensure!(!input.entries.is_empty() || self.choice.is_default(), "{}: no tensor is chosen", input.label);
         Ok(input)
     }

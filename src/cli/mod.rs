@@ -145,7 +145,7 @@ impl Command {
             Self::Explain(args) => return args.run(engine),
             Self::Version(args) => return args.run(engine),
             Self::Quantize(args) => args.run(engine).map(|summary| session.summarize(summary)),
-            Self::Dequantize(args) => args.run(engine),
+            Self::Dequantize(args) => args.run(engine).map(|summary| session.summarize(summary)),
             Self::Calibrate(args) => args.run(engine),
             Self::Floor(files) => round::run(engine, &files, Rounding::Floor, 0),
             Self::Ceil(files) => round::run(engine, &files, Rounding::Ceil, 0),
@@ -160,7 +160,7 @@ impl Command {
                 ensure!(machine.is_default(), "completions takes no --threads or --isa");
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut command(), "quantool", &mut script);
-                Ok(io::stdout().write_all(&script)?)
+                terminal::print_unstyled(|out| Ok(out.write_all(&script)?))
             }
         };
         done.map(|()| true)
@@ -168,8 +168,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    os::handle_signals();
-    os::allow_many_files();
+    os::prepare_process();
     // Unwinding one thread would leave the others waiting for its turn.
     std::panic::set_hook(Box::new(|fault| {
         _ = writeln!(io::stderr(), "quantool: this is a fault in quantool, please report it: {fault}");
@@ -180,18 +179,17 @@ pub fn main() -> ExitCode {
         let name = matches.subcommand_name().unwrap_or_default().to_owned();
         Ok((Cli::from_arg_matches_mut(&mut matches)?, name))
     });
-    let (cli, name) = match parsed {
-        Ok(parsed) => parsed,
+    let (outcome, name) = match parsed {
+        Ok((cli, name)) => (cli.command.run(&cli.machine), name),
+        Err(help) if !help.use_stderr() => {
+            (terminal::print(|out| Ok(write!(out, "{}", help.render().ansi())?)).map(|()| true), String::new())
+        }
         // clap quotes arguments as they are, and a file's name may hold anything.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) =>
-        {
+        Err(error) if std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) => {
             return trouble(&Error::msg(error.to_string().lines().next().unwrap_or_default().to_owned()));
         }
         Err(error) => error.exit(),
     };
-    let outcome = cli.command.run(&cli.machine);
     match outcome {
         Ok(yes) => ExitCode::from(u8::from(!yes)),
         // The status of a process that SIGPIPE ended.

@@ -3,7 +3,7 @@
 use super::terminal;
 use crate::engine::{Engine, Monitor, Phase, lock};
 use indicatif::{ProgressBar, ProgressStyle};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,11 +11,16 @@ use std::time::{Duration, Instant};
 /// Quicker work shows no bar.
 const PATIENCE: Duration = Duration::from_millis(400);
 
+/// Further warnings are only counted.
+const WARNINGS: usize = 8;
+
 pub struct Progress {
     start: Instant,
     visible: bool,
     timings: Option<Mutex<BTreeMap<Phase, Duration>>>,
     counts: Mutex<Counts>,
+    /// They wait for the end, so that their order does not depend on the threads.
+    warnings: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -36,7 +41,13 @@ pub fn clear_bar() {
 impl Progress {
     pub fn new(quiet: bool, timings: bool) -> Self {
         let visible = !quiet && std::io::stderr().is_terminal();
-        Self { start: Instant::now(), visible, timings: timings.then(Mutex::default), counts: Mutex::default() }
+        Self {
+            start: Instant::now(),
+            visible,
+            timings: timings.then(Mutex::default),
+            counts: Mutex::default(),
+            warnings: Mutex::default(),
+        }
     }
 }
 
@@ -75,6 +86,10 @@ impl Monitor for Progress {
         }
     }
 
+    fn warn(&self, message: String) {
+        lock(&self.warnings).insert(message);
+    }
+
     fn finished(&self, phase: Phase, time: Duration) {
         self.timings.iter().for_each(|timings| *lock(timings).entry(phase).or_default() += time);
     }
@@ -87,10 +102,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn summarize(&self, summary: Option<String>) {
-        if let Some(summary) = summary.filter(|_| self.progress.visible) {
+    pub fn summarize(&self, lines: Vec<String>) {
+        if !lines.is_empty() && self.progress.visible {
             clear_bar();
-            _ = writeln!(std::io::stderr(), "{} in {:.0?}", terminal::plain(&summary), self.progress.start.elapsed());
+            let lines = Vec::from_iter(lines.iter().map(|line| terminal::plain(line))).join("\n");
+            _ = writeln!(std::io::stderr(), "{lines} in {:.0?}", self.progress.start.elapsed());
         }
     }
 }
@@ -98,6 +114,11 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         clear_bar();
+        let warnings = lock(&self.progress.warnings);
+        warnings.iter().take(WARNINGS).for_each(|warning| terminal::complain(&format!("warning: {warning}")));
+        if warnings.len() > WARNINGS {
+            terminal::complain(&format!("{} more warnings", terminal::count(warnings.len() - WARNINGS)));
+        }
         let Some(timings) = &self.progress.timings else { return };
         let phases =
             lock(timings).iter().map(|(phase, time)| (format!("{phase:?}").to_lowercase(), *time)).collect::<Vec<_>>();

@@ -1,7 +1,6 @@
 //! `quantize`.
 
 use super::options::{ArithmeticOptions, DeriveOptions, GivenOptions, ParamsOutput};
-use super::terminal;
 use super::transform::{self, Files, Totals};
 use crate::engine::Engine;
 use crate::format::Format;
@@ -51,24 +50,22 @@ pub struct Portion {
 }
 
 impl Args {
-    /// Returns the summary.
-    pub fn run(self, engine: &Engine) -> Result<Option<String>> {
+    /// Returns the lines of the summary.
+    pub fn run(self, engine: &Engine) -> Result<Vec<String>> {
         let Files { input: path, io } = &self.files;
         let request = Request { given: self.given.load(engine)?, ..self.arithmetic.add_to(self.derive.request()?) };
         let (action, totals) = if self.portion.is_model(&self.files)? {
             ensure!(self.params.is_default(), "a model folder takes no --save-params, --bare or --pack");
             let (layout, folder) = (Layout::new(request, self.activations.is_some())?, Folder::open(engine, path)?);
-            let conversion = Conversion::quantize(&folder, &layout, &io.choice.selection()?)?;
-            (layout.to_string(), self.portion.write(engine, &self.files, &conversion)?)
+            let conversion = Conversion::quantize(&folder, &layout, &io.choice.checked(engine, [&folder.input])?)?;
+            (layout.to_string(), self.portion.write(engine, &self.files, &folder, &conversion)?)
         } else {
             ensure!(self.activations.is_none(), "--activations is for a model folder that is written to a folder");
             let quantizer = request.check()?;
             let input = io.reader.open(engine, path, io.opened()?)?;
             (quantizer.scheme.to_string(), io.job(&self.params, &[path])?.run(engine, input, quantizer)?)
         };
-        Ok(totals.map(|Totals { read, written }| {
-            format!("{action}: {} to {}", terminal::size(read), terminal::size(written))
-        }))
+        Ok(totals.map(|totals| totals.summary(&action)).unwrap_or_default())
     }
 }
 
@@ -83,16 +80,25 @@ impl Portion {
             "--shard and --no-shards need a model folder as IN, and no --format"
         );
         ensure!(!is_model || io.reader.is_default(), "--input-dtype is for raw and hex input");
+        ensure!(!is_model || io.writer.name.is_none(), "--name is for a C header; write .h, or leave it out");
         Ok(is_model)
     }
 
-    pub fn write(&self, engine: &Engine, files: &Files, conversion: &Conversion) -> Result<Option<Totals>> {
+    pub fn write(
+        &self,
+        engine: &Engine,
+        files: &Files,
+        folder: &Folder,
+        conversion: &Conversion,
+    ) -> Result<Option<Totals>> {
+        let extras = if self.shard.is_some() { Default::default() } else { folder.extras(engine)? };
+        let left_out = Vec::from_iter(extras.left_out.iter().map(|(name, why)| format!("left out: {name} ({why})")));
         if files.io.writer.dry_run {
             ensure!(
                 self.shard.is_none() && !self.no_shards,
                 "--dry-run lists the whole model; leave out --shard and --no-shards"
             );
-            return transform::list(conversion.steps(), Some(conversion.size()?)).map(|()| None);
+            return transform::list(conversion.steps(), &left_out, Some(conversion.size()?)).map(|()| None);
         }
         let path = files.io.writer.output.as_deref().filter(|&path| path != Path::new("-") || self.shard.is_some());
         let path = path.context("a model is written to a folder; name it with -o")?;
@@ -100,10 +106,10 @@ impl Portion {
             Some(shard) => conversion.write_shard(engine, shard, path)?.iter().collect(),
             None => {
                 Format::of_output(path).with_context(|| path.display().to_string())?;
-                conversion.write_folder(engine, path, !self.no_shards)?;
+                conversion.write_folder(engine, path, &extras, !self.no_shards)?;
                 Vec::from_iter(conversion.steps())
             }
         };
-        Ok((!self.no_shards).then(|| Totals::of(steps)))
+        Ok(Some(Totals { left_out, ..if self.no_shards { Totals::default() } else { Totals::of(steps) } }))
     }
 }

@@ -1,6 +1,7 @@
 //! Writing for people: safe text, numbers, tables and histograms.
 
 use super::progress;
+use crate::engine::os;
 use crate::report::Histogram;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -62,9 +63,11 @@ pub fn print_unstyled(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resul
 
 fn print_to(out: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     hide_progress();
-    let mut out = BufWriter::with_capacity(1 << 16, out);
+    // `io::stdout` reports neither a descriptor that is closed nor an error at the close.
+    const FAILED: &str = "cannot write standard output";
+    let (file, mut out) = (os::stdout().context(FAILED)?, BufWriter::with_capacity(1 << 16, out));
     write(&mut out)?;
-    out.flush().context("cannot write standard output")
+    out.flush().and_then(|()| os::check_written(&file)).context(FAILED)
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {

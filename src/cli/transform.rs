@@ -33,15 +33,24 @@ pub struct Io {
 pub struct Totals {
     pub read: usize,
     pub written: usize,
+    /// A line for each file of a model that the new folder lacks.
+    pub left_out: Vec<String>,
 }
 
 impl Totals {
     pub fn of<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        let add = |Self { read, written }, step: &Step| Self {
+        let add = |Self { read, written, left_out }, step: &Step| Self {
+            left_out,
             read: read + step.bytes,
             written: written + step.parts.iter().map(|part| part.bytes()).sum::<usize>(),
         };
         steps.into_iter().fold(Self::default(), add)
+    }
+
+    pub fn summary(mut self, action: &str) -> Vec<String> {
+        let sizes = format!("{action}: {} to {}", terminal::size(self.read), terminal::size(self.written));
+        self.left_out.push(sizes);
+        self.left_out
     }
 }
 
@@ -76,7 +85,9 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// Returns `None` if nothing was to be written.
     pub fn run(self, engine: &Engine, input: Input, transform: impl Transform) -> Result<Option<Totals>> {
-        let to = self.writer.destination(&input, self.params, self.paths)?;
+        let mut to = self.writer.destination(&input, self.params, self.paths)?;
+        to.replaces_inputs &= self.operands.iter().all(|operand| operand.whole);
+        self.selection.check(engine, input.entries.iter().map(|entry| &*entry.name))?;
         let folder = self.paths.iter().any(|path| path.is_dir()) && !input.lone;
         let named = self.writer.output.is_none() || self.writer.asked()?.is_some();
         ensure!(
@@ -85,16 +96,16 @@ impl Job<'_> {
         );
         let plan = Plan { transform: &transform, selection: &self.selection, format: to.format };
         let mut steps = plan.steps(engine, &input)?;
-        to.check(&input, &steps, steps.len() > 1)?;
+        to.check(engine, &input, &steps, steps.len() > 1)?;
         if self.writer.dry_run {
             let size = to.size(&input, &mut steps)?;
-            return list(&steps, size).and_then(|()| plan.ensure_any_chosen(&input)).map(|()| None);
+            return list(&steps, &[], size).and_then(|()| plan.ensure_any_chosen(&input)).map(|()| None);
         }
         plan.ensure_any_chosen(&input)?;
         let shown = self.writer.is_shown().then(temporary_file).transpose()?;
         let target = match &shown {
             Some((spool, label)) => Target::of_stream(spool.try_clone()?, label.clone()),
-            None => to.place.create(&to.inputs)?,
+            None => to.place.create(engine, to.replaceable())?,
         };
         if shown.is_none() && to.place.is_standard() && std::io::stdout().is_terminal() {
             terminal::hide_progress();
@@ -130,7 +141,7 @@ fn later_steps(engine: &Engine, input: &Input, plan: &Plan, to: &Destination) ->
     let first = &input.entries[0];
     let mut steps: Vec<Step> =
         [first].into_iter().chain(&rest).map(|entry| plan.step(input, entry, false)).collect::<Result<_>>()?;
-    to.check(input, &steps, true)?;
+    to.check(engine, input, &steps, true)?;
     let unchanged = plan.step(input, first, true)?.header() == steps[0].header() && !steps[0].header().dtype.is_float();
     let advice = "more arrays follow the first, which was taken for a lone one; choose among them with --include";
     ensure!(plan.declines(first, false).is_none() || unchanged, "{}: {advice}", input.label);
@@ -138,11 +149,12 @@ fn later_steps(engine: &Engine, input: &Input, plan: &Plan, to: &Destination) ->
 }
 
 /// The listing of `--dry-run`.
-pub fn list<'a>(steps: impl IntoIterator<Item = &'a Step>, size: Option<u64>) -> Result<()> {
+pub fn list<'a>(steps: impl IntoIterator<Item = &'a Step>, notes: &[String], size: Option<u64>) -> Result<()> {
     let row = |step: &Step| vec![step.name.clone(), step.describe_output(), step.action.clone()];
     let rows: Vec<Vec<String>> = steps.into_iter().map(row).collect();
     terminal::print(|out| {
         terminal::table(out, &["tensor", "output", "action"], 0..0, &rows)?;
+        notes.iter().try_for_each(|note| writeln!(out, "{}", terminal::plain(note)))?;
         let size =
             size.map_or("depends on the values".into(), |size| format!("{size} bytes ({})", terminal::size(size)));
         Ok(writeln!(out, "output size: {size}")?)

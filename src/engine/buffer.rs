@@ -2,6 +2,8 @@
 
 use super::{lock, os};
 use bytemuck::Pod;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
 const CACHE_LINE: usize = 64;
@@ -14,15 +16,20 @@ pub fn zeros<T: Pod>(count: usize) -> Vec<T> {
     values
 }
 
-/// Holds whatever its last user left in it.
-pub struct Buffer {
+/// A slice of `T` that holds whatever its last user left in it.
+pub struct Buffer<T = u8> {
     memory: Vec<u8>,
     start: usize,
     len: usize,
+    values: PhantomData<T>,
 }
 
-impl Buffer {
-    pub fn new(len: usize) -> Self {
+impl<T: Pod> Buffer<T> {
+    pub fn new(count: usize) -> Self {
+        let len = count * size_of::<T>();
+        if len == 0 {
+            return Self { memory: Vec::new(), start: 0, len, values: PhantomData };
+        }
         // Sizes come in classes, so that tensors of many sizes share a few buffers.
         let class = len.max(4096).next_power_of_two();
         let alignment = if class >= os::HUGE_PAGE / 2 { os::HUGE_PAGE } else { CACHE_LINE };
@@ -31,37 +38,42 @@ impl Buffer {
         let used = pool.iter().rposition(|memory| memory.len() == capacity).map(|index| pool.remove(index));
         drop(pool);
         let memory = used.unwrap_or_else(|| zeros(capacity));
-        Self { start: memory.as_ptr().addr().wrapping_neg() & (alignment - 1), memory, len }
+        Self { start: memory.as_ptr().addr().wrapping_neg() & (alignment - 1), memory, len, values: PhantomData }
     }
 
-    pub fn of<T>(count: usize) -> Self {
-        Self::new(count * size_of::<T>())
-    }
-
-    pub fn zeroed<T>(count: usize) -> Self {
-        let mut buffer = Self::of::<T>(count);
-        buffer.bytes().fill(0);
+    pub fn zeroed(count: usize) -> Self {
+        let mut buffer = Self::new(count);
+        buffer.fill(T::zeroed());
         buffer
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.memory[self.start..self.start + self.len]
-    }
-
-    pub fn values<T: Pod>(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(self.bytes())
-    }
-
-    /// The buffer in `N` equal parts.
-    pub fn split<T: Pod, const N: usize>(&mut self) -> [&mut [T]; N] {
-        let mut rest = self.values();
-        let len = rest.len() / N.max(1);
-        std::array::from_fn(|_| rest.split_off_mut(..len).unwrap_or_default())
+        bytemuck::cast_slice_mut(self)
     }
 }
 
-impl Drop for Buffer {
+impl<T: Pod> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        if self.len == 0 { &[] } else { bytemuck::cast_slice(&self.memory[self.start..self.start + self.len]) }
+    }
+}
+
+impl<T: Pod> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        if self.len == 0 {
+            &mut []
+        } else {
+            bytemuck::cast_slice_mut(&mut self.memory[self.start..self.start + self.len])
+        }
+    }
+}
+
+impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        lock(&POOL).push(std::mem::take(&mut self.memory));
+        if self.len > 0 {
+            lock(&POOL).push(std::mem::take(&mut self.memory));
+        }
     }
 }

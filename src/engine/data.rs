@@ -1,8 +1,8 @@
 //! A tensor's elements, wherever they are. Readers get them little-endian, and aligned unless they waive it.
 
-use super::elements::Stored;
+use super::elements::{Mapping, Stored};
 use super::reorder::Reordered;
-use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn, zeros};
+use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn};
 use crate::format::npy;
 use crate::kernel::{self, Working};
 use crate::tensor::{DType, Header, Order};
@@ -29,8 +29,19 @@ impl Pipe {
 enum Origin {
     Region(Region),
     Pipe(Arc<Pipe>),
-    Reordered(Arc<Reordered>),
+    Computed(Arc<Computed>),
 }
+
+/// Elements that are made when a range of them is asked for, so that they never exist all at once.
+struct Computed {
+    fill: Box<Fill>,
+    /// The bytes that are read to make one element.
+    source_size: usize,
+    /// Whether they are made from a pipe, and so can be asked for only once, in order.
+    once: bool,
+}
+
+type Fill = dyn Fn(&Engine, Range<usize>, &mut [u8]) -> Result<()> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Data {
@@ -57,6 +68,39 @@ impl Data {
         Self { header, label, origin: Origin::Pipe(pipe), big_endian, aligned: true }
     }
 
+    /// Elements that `fill` makes from those of `sources`, a range at a time.
+    pub fn computed(
+        header: Header,
+        sources: &[&Self],
+        fill: impl Fn(&Engine, Range<usize>, &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (source_size, once) = (sources[0].source_size(), sources.iter().any(|source| source.is_read_once()));
+        let origin = Origin::Computed(Arc::new(Computed { fill: Box::new(fill), source_size, once }));
+        Self { header, label: sources[0].label.clone(), origin, big_endian: false, aligned: true }
+    }
+
+    /// Elements of `dtype`, each made by `convert` from the one at its position here.
+    pub fn map(&self, dtype: DType, convert: impl Fn(&Engine, Mapping) -> Result<()> + Send + Sync + 'static) -> Self {
+        let source = self.clone();
+        Self::computed(self.header.with_dtype(dtype), &[self], move |engine, range, out| {
+            source.visit_elements(engine, range.clone(), |elements| {
+                convert(engine, Mapping::new(range, elements, engine.backend.tile(), out))
+            })
+        })
+    }
+
+    fn source_size(&self) -> usize {
+        if let Origin::Computed(computed) = &self.origin { computed.source_size } else { self.header.dtype.size() }
+    }
+
+    fn is_read_once(&self) -> bool {
+        match &self.origin {
+            Origin::Region(_) => false,
+            Origin::Pipe(_) => true,
+            Origin::Computed(computed) => computed.once,
+        }
+    }
+
     /// The same bytes under another header of the same size.
     pub fn viewed_as(self, header: Header) -> Self {
         Self { header, ..self }
@@ -68,7 +112,8 @@ impl Data {
     }
 
     pub fn pass(&self, phase: Phase) -> Pass {
-        Pass::new(phase, self.header.count(), self.header.dtype.size())
+        let pass = Pass::new(phase, self.header.count(), self.source_size());
+        Pass { chunk: pass.chunk.min(super::CHUNK / self.header.dtype.size()), ..pass }
     }
 
     /// Lends the elements in `range`, to be taken a tile at a time.
@@ -85,13 +130,13 @@ impl Data {
             Origin::Region(region) => region.visit(engine, range, lend),
             Origin::Pipe(pipe) => {
                 let mut buffer = Buffer::new(range.len());
-                let read = || self.read_pipe(&pipe.file, range.start, buffer.bytes()).context(self.label.clone());
+                let read = || self.read_pipe(&pipe.file, range.start, &mut buffer).context(self.label.clone());
                 pipe.turn.take(engine, range.start, range.len(), read)?;
                 lend(buffer.bytes())
             }
-            Origin::Reordered(reordered) => {
+            Origin::Computed(computed) => {
                 let mut buffer = Buffer::new(range.len());
-                reordered.read(origin, buffer.bytes())?;
+                (computed.fill)(engine, origin..range.end / size, &mut buffer)?;
                 lend(buffer.bytes())
             }
         }
@@ -126,8 +171,8 @@ impl Data {
         range: Range<usize>,
         work: impl FnOnce(&[T]) -> Result<R>,
     ) -> Result<R> {
-        let mut room = Buffer::of::<T>(if self.header.dtype == T::DTYPE { 0 } else { range.len() });
-        self.visit(engine, range, |bytes| work(kernel::widened(engine.isa, self.header.dtype, bytes, room.values())))
+        let mut room = Buffer::new(if self.header.dtype == T::DTYPE { 0 } else { range.len() });
+        self.visit(engine, range, |bytes| work(kernel::widened(engine.isa, self.header.dtype, bytes, &mut room)))
     }
 
     /// Whether `holds` is true of every chunk. It stops soon after the first where it is not.
@@ -157,21 +202,17 @@ impl Data {
         Ok(self.header == other.header && self.all_chunks(engine, same)?)
     }
 
-    /// The first `count` elements. For parameters, which are the only tensors that are held whole.
+    /// The first `count` elements, which must be few enough to hold.
     pub fn to_vec<T: Working>(&self, engine: &Engine, count: usize) -> Result<Vec<T>> {
-        let (mut values, pass) = (zeros(count), Pass { count, ..self.pass(Phase::Open) });
-        engine.run_parts(pass, values.chunks_mut(pass.chunk), |chunk, out| {
-            self.visit(engine, chunk, |bytes| {
-                kernel::load(engine.isa, self.header.dtype, bytes, out);
-                Ok(())
-            })
-        })?;
-        Ok(values)
+        self.visit_as(engine, 0..count, |values| Ok(values.to_vec()))
     }
 
     pub fn copy(&self, engine: &Engine, phase: Phase, sink: &Sink) -> Result<()> {
         let size = self.header.dtype.size();
-        let pass = Pass { chunk: super::CHUNK / size, ..self.pass(phase) };
+        let mut pass = self.pass(phase);
+        if !matches!(self.origin, Origin::Computed(_)) {
+            pass.chunk = super::CHUNK / size;
+        }
         engine
             .run_writing(pass, size, |range| self.visit(engine, range.clone(), |bytes| sink(range.start * size, bytes)))
     }
@@ -194,21 +235,13 @@ impl Data {
 
     /// The same tensor, readable many times and in any order.
     pub fn rewindable(self, engine: &Engine) -> Result<Self> {
-        if matches!(self.origin, Origin::Pipe(_)) { self.respooled(engine) } else { Ok(self) }
+        if self.is_read_once() { self.respooled(engine) } else { Ok(self) }
     }
 
     fn respooled(&self, engine: &Engine) -> Result<Self> {
         Self::spooled(self.header.clone(), self.label.clone(), |sink| {
             self.copy(&engine.writing_at(0), Phase::Spool, sink)
         })
-    }
-
-    /// The same tensor, such that visiting any range of it copies nothing.
-    pub fn in_place(self, engine: &Engine) -> Result<Self> {
-        match &self.origin {
-            Origin::Region(region) if self.stored(region.bytes(), 0).is_native() => Ok(self),
-            _ => self.respooled(engine),
-        }
     }
 
     pub fn in_order(self, engine: &Engine, order: Order) -> Result<Self> {
@@ -226,6 +259,8 @@ impl Data {
         let Origin::Region(source) = &self.origin else { return self.respooled(engine)?.permuted(engine, shape, axes) };
         let header = Header::flat(self.header.dtype, self.header.count());
         let reordered = Reordered::new(engine, source, header.dtype.size(), shape, axes)?;
-        Ok(Self { header, origin: Origin::Reordered(Arc::new(reordered)), ..self })
+        let moved =
+            Self::computed(header, &[&self], move |engine, range, out| reordered.read(engine, range.start, out));
+        Ok(Self { big_endian: self.big_endian, ..moved })
     }
 }

@@ -1,7 +1,8 @@
 //! A chunk's elements, handed out a tile at a time, aligned and little-endian.
 
 use super::Buffer;
-use crate::kernel::{self, Isa};
+use crate::kernel::{self, Isa, pieces};
+use anyhow::Result;
 use std::ops::Range;
 
 /// The most that the processor fetches in the background. Asking for more delays the loads that are needed now.
@@ -57,14 +58,42 @@ impl<'a> Elements<'a> {
         room
     }
 
-    /// `len`, or less where tiles for the cache are copied first, so that the next one is fetched meanwhile.
-    pub fn tile_len(&self, len: usize) -> usize {
-        if self.stored.is_native() || len > kernel::TILE { len } else { len.min(FETCH_BYTES / self.stored.size) }
-    }
-
     /// The bytes of `tile`, with the next tile on its way if it is small.
     pub fn tile(&mut self, tile: &Range<usize>) -> &[u8] {
         self.stored.fetch_ahead(tile, tile.len());
         self.get(tile)
+    }
+}
+
+/// A range of elements, and room for as many results.
+pub struct Mapping<'a> {
+    pub range: Range<usize>,
+    /// The most elements that a tile has.
+    pub tile_len: usize,
+    elements: Elements<'a>,
+    out: &'a mut [u8],
+}
+
+impl<'a> Mapping<'a> {
+    pub(super) fn new(range: Range<usize>, elements: Elements<'a>, mut tile_len: usize, out: &'a mut [u8]) -> Self {
+        // Tiles that must be copied first are kept short, so that the next one is fetched meanwhile.
+        if !elements.stored.is_native() && tile_len <= kernel::TILE {
+            tile_len = tile_len.min(FETCH_BYTES / elements.stored.size);
+        }
+        Self { range, tile_len, elements, out }
+    }
+
+    /// Calls `convert` with each tile of `part`, its elements, and the room for its results.
+    #[inline]
+    pub fn each_tile(
+        &mut self,
+        part: Range<usize>,
+        mut convert: impl FnMut(&Range<usize>, &[u8], &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let size = self.out.len().checked_div(self.range.len()).unwrap_or(0);
+        pieces(part, self.tile_len).try_for_each(|tile| {
+            let out = &mut self.out[(tile.start - self.range.start) * size..][..tile.len() * size];
+            convert(&tile, self.elements.tile(&tile), out)
+        })
     }
 }

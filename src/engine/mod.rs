@@ -5,6 +5,7 @@ mod buffer;
 mod checksum;
 mod data;
 mod elements;
+mod files_read;
 mod monitor;
 mod ordered;
 pub mod os;
@@ -18,7 +19,8 @@ pub use backend::Backend;
 pub use buffer::{Buffer, zeros};
 pub use checksum::Checksum;
 pub use data::{Data, Pipe};
-pub use elements::Elements;
+pub use elements::{Elements, Mapping};
+pub use files_read::{FilesRead, Found, STANDARD};
 pub use monitor::{Monitor, Phase};
 pub use ordered::Ordered;
 pub use region::Region;
@@ -47,6 +49,7 @@ pub struct Engine {
     pub threads: usize,
     pub backend: Backend,
     pub monitor: Arc<dyn Monitor>,
+    pub files_read: Arc<FilesRead>,
     turns: Arc<Turns>,
     output_offset: usize,
 }
@@ -74,7 +77,9 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Engine {
     pub fn new(isa: Isa, threads: usize, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
-        Self { isa, threads, backend, monitor, turns: Arc::default(), output_offset: 0 }
+        // A thread's stack and buffers take up to 32 MiB of addresses.
+        let threads = os::address_limit().map_or(threads, |limit| (threads as u64).min(limit >> 25).max(1) as usize);
+        Self { isa, threads, backend, monitor, files_read: Arc::default(), turns: Arc::default(), output_offset: 0 }
     }
 
     pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {

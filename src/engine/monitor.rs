@@ -21,6 +21,8 @@ pub trait Monitor: Send + Sync {
     fn started(&self, _phase: Phase, _bytes: usize) {}
     fn advanced(&self, _bytes: usize) {}
     fn finished(&self, _phase: Phase, _time: Duration) {}
+    /// The work goes on, but its result may not be what the user meant.
+    fn warn(&self, _message: String) {}
 }
 
 impl Monitor for () {}

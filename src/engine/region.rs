@@ -1,7 +1,10 @@
-//! Bytes that can be read in any order: a mapped file, or a small one in memory.
+//! Bytes that can be read in any order: a file, or a small one in memory.
+//!
+//! A file is mapped where that works, and read a piece at a time where it does not: on some FUSE file systems, and
+//! under `ulimit -v`. Either way only the pieces in use count towards memory.
 
 use super::os::{self, HUGE_PAGE};
-use super::{Engine, Space, lock};
+use super::{Buffer, Engine, Space, lock};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,7 +27,16 @@ pub struct Region {
 
 enum Backing {
     Memory(Vec<u8>),
-    Mapped { map: Arc<os::Map>, file: File, label: String },
+    /// The file is closed when descriptors are scarce, so that there can be more inputs than descriptors.
+    Mapped {
+        map: Arc<os::Map>,
+        file: Option<Arc<File>>,
+        label: String,
+    },
+    Unmapped {
+        file: Arc<File>,
+        label: String,
+    },
 }
 
 /// The huge pages that have been read since pages were last dropped, by the address of their map and their
@@ -79,17 +91,24 @@ impl Region {
     }
 
     /// The rest of a regular file.
-    pub fn of_file(mut file: File, label: &str) -> Result<Self> {
+    pub fn of_file(file: impl Into<Arc<File>>, label: &str) -> Result<Self> {
+        let (mut file, label) = (file.into(), label.to_owned());
         let (start, len) = (file.stream_position()?, file.metadata()?.len());
         if len.saturating_sub(start) <= SMALL_FILE {
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
             return Ok(bytes.into());
         }
-        let map = os::Map::new(&file, label).context("cannot map it into memory")?;
+        let range = usize::try_from(start)?..usize::try_from(len)?;
         file.seek(io::SeekFrom::End(0))?;
-        let range = map.len().min(start as usize)..map.len();
-        Ok(Self { range, backing: Arc::new(Backing::Mapped { map: Arc::new(map), file, label: label.into() }) })
+        // Under a limit on addresses, a map that just fits would leave none for the work.
+        let (scarce, unlimited) = (os::descriptors_are_scarce(&file), os::address_limit().is_none());
+        let map = (unlimited || scarce).then(|| os::Map::new(&file, &label).ok()).flatten();
+        let backing = match map.filter(|map| map.len() >= range.end) {
+            Some(map) => Backing::Mapped { map: Arc::new(map), file: (!scarce).then_some(file), label },
+            None => Backing::Unmapped { file, label },
+        };
+        Ok(Self { range, backing: Arc::new(backing) })
     }
 
     /// `bytes`, which were read from `stream`, and up to `limit` more bytes of it.
@@ -102,8 +121,8 @@ impl Region {
             return Ok(bytes.into());
         }
         let (spool, mut len) = (Space::on_disk()?, 0);
-        spool.reserve(0..u64::MAX);
         while !bytes.is_empty() {
+            spool.reserve(len as u64..(len + bytes.len()) as u64);
             spool.write(len as u64, &bytes)?;
             len += bytes.len();
             bytes.clear();
@@ -125,17 +144,41 @@ impl Region {
         Self { backing: self.backing.clone(), range: self.range.start + range.start..self.range.start + range.end }
     }
 
-    /// For headers. Data goes through [`Region::visit`], which keeps memory bounded.
-    pub fn bytes(&self) -> &[u8] {
+    /// The bytes, unless each piece must be read from the file.
+    fn resident(&self) -> Option<&[u8]> {
         match &*self.backing {
-            Backing::Memory(bytes) => &bytes[self.range.clone()],
-            Backing::Mapped { map, .. } => &map[self.range.clone()],
+            Backing::Memory(bytes) => Some(&bytes[self.range.clone()]),
+            Backing::Mapped { map, .. } => Some(&map[self.range.clone()]),
+            Backing::Unmapped { .. } => None,
         }
+    }
+
+    fn file(&self) -> Option<(&File, &str)> {
+        match &*self.backing {
+            Backing::Mapped { file: Some(file), label, .. } | Backing::Unmapped { file, label } => Some((file, label)),
+            _ => None,
+        }
+    }
+
+    /// A copy of up to `len` bytes from the start, for a parser.
+    pub fn start(&self, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; len.min(self.len())];
+        self.copy_to(0, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn copy_to(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        let Some(bytes) = self.resident() else { return self.copy_unmapped(offset, out) };
+        out.copy_from_slice(&bytes[offset..offset + out.len()]);
+        Ok(())
     }
 
     /// Lends the bytes of `range`, and lets their pages go afterwards.
     pub fn visit<R>(&self, engine: &Engine, range: Range<usize>, work: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
-        let result = work(&self.bytes()[range.clone()]);
+        let Some(bytes) = self.resident() else {
+            let mut buffer = Buffer::new(range.len());
+            return self.copy_unmapped(range.start, &mut buffer).and_then(|()| work(&buffer));
+        };
+        let result = work(&bytes[range.clone()]);
         self.release(engine, range)?;
         result
     }
@@ -147,7 +190,10 @@ impl Region {
         // A file that shrinks raises SIGBUS, except within its new last page, which reads as zeros. Touching a
         // later page rules that out more cheaply than asking for the size.
         let beyond = end.next_multiple_of(LARGEST_PAGE);
-        if range.end == self.len() && std::hint::black_box(map.get(beyond).copied()).is_none() {
+        if range.end == self.len()
+            && std::hint::black_box(map.get(beyond).copied()).is_none()
+            && let Some(file) = file
+        {
             ensure!(file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);
         }
         forget_soon(map, start..beyond, 6 + engine.threads);
@@ -157,19 +203,29 @@ impl Region {
     /// Sends the first bytes to `out` without copying them, where the system can, and returns how many. They
     /// must never change afterwards, as a spool's do not.
     pub fn send(&self, out: &File) -> usize {
-        match &*self.backing {
-            Backing::Memory(_) => 0,
-            Backing::Mapped { file, .. } => os::send(file, self.range.clone(), out),
+        self.file().map_or(0, |(file, _)| os::send(file, self.range.clone(), out))
+    }
+
+    /// Copies small pieces that lie far apart, for which a read costs less than mapping their pages.
+    pub fn gather(&self, engine: &Engine, offset: usize, out: &mut [u8]) -> Result<()> {
+        match self.file() {
+            Some(_) => self.copy_unmapped(offset, out),
+            None => self.copy_to(offset, out).and_then(|()| self.release(engine, offset..offset + out.len())),
         }
     }
 
-    /// Copies without mapping pages, for small pieces that lie far apart.
-    pub fn copy_to(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        match &*self.backing {
-            Backing::Memory(_) => out.copy_from_slice(&self.bytes()[offset..offset + out.len()]),
-            Backing::Mapped { file, label, .. } => os::read_at(file, (self.range.start + offset) as u64, out)
-                .with_context(|| format!("{label}: {}", os::SHRANK))?,
-        }
-        Ok(())
+    fn copy_unmapped(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        let (file, label) = self.file().expect("what is not resident has a file");
+        os::read_at(file, (self.range.start + offset) as u64, out).with_context(|| format!("{label}: {}", os::SHRANK))
+    }
+}
+
+/// Reading uses the region up, as it does a slice.
+impl Read for Region {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = out.len().min(self.len());
+        self.copy_to(0, &mut out[..len]).map_err(io::Error::other)?;
+        self.range.start += len;
+        Ok(len)
     }
 }

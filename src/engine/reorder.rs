@@ -7,6 +7,7 @@
 use super::{Buffer, CHUNK, Engine, Pass, Phase, Region, Space};
 use crate::kernel::{self, Axis, with_word};
 use anyhow::Result;
+use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
 
 /// A block is at least this long in the target's order, which repays a system call.
@@ -98,14 +99,14 @@ impl Blocks {
         let lens: Vec<usize> = extents.iter().map(Range::len).collect();
         let volume: usize = lens.iter().product();
         let (before, after) = (strides(&lens, self.source_order.iter().copied()), strides(&lens, 0..lens.len()));
-        let (mut read, mut moved) = (Buffer::new(volume * size), Buffer::new(volume * size));
+        let (mut read, mut moved): (Buffer, Buffer) = (Buffer::new(volume * size), Buffer::new(volume * size));
 
         let in_source = |&axis: &usize| Axis { len: lens[axis], from: self.axes[axis].from, to: before[axis] };
         let (joined, apart): (Vec<Axis>, _) = self.source_order.iter().map(in_source).partition(|it| it.from == it.to);
         let piece = size * joined.iter().map(|axis| axis.len).product::<usize>();
         let corner = extents.iter().zip(&self.axes).map(|(extent, axis)| extent.start * axis.from).sum();
         walk(&apart, [corner, 0], &mut |[from, to]| {
-            source.copy_to(from * size, &mut read.bytes()[to * size..][..piece])
+            source.gather(engine, from * size, &mut read[to * size..][..piece])
         })?;
 
         // The kernel takes the fastest axis of each side, and the rest are walked.
@@ -115,7 +116,8 @@ impl Blocks {
         let columns = rest.remove(0);
         let rows = rest.remove((0..rest.len()).min_by_key(|&index| rest[index].from).unwrap_or(0));
         with_word!(size, Word => walk(&rest, [0, 0], &mut |[from, to]| {
-            kernel::copy_strided(engine.isa, &read.values::<Word>()[from..], rows, columns, &mut moved.values()[to..]);
+            let (read, moved): (&[Word], &mut [Word]) = (cast_slice(&read), cast_slice_mut(&mut moved));
+            kernel::copy_strided(engine.isa, &read[from..], rows, columns, &mut moved[to..]);
             Ok(())
         }))?;
         Ok(moved)
@@ -137,7 +139,7 @@ impl Reordered {
     }
 
     /// Fills `out` with the elements from the position `first` on.
-    pub fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
+    pub fn read(&self, engine: &Engine, first: usize, out: &mut [u8]) -> Result<()> {
         // Each run's bytes in the spool, and its offset in `out`.
         let (mut runs, mut filled) = (Vec::new(), 0);
         while filled < out.len() {
@@ -150,10 +152,9 @@ impl Reordered {
         for neighbours in runs.chunk_by(|(stored, _), (next, _)| stored.end == next.start) {
             let start = neighbours[0].0.start;
             let mut joined = Buffer::new(neighbours.iter().map(|(stored, _)| stored.len()).sum());
-            self.spool.copy_to(start, joined.bytes())?;
+            self.spool.gather(engine, start, &mut joined)?;
             for (stored, offset) in neighbours {
-                out[*offset..][..stored.len()]
-                    .copy_from_slice(&joined.bytes()[stored.start - start..stored.end - start]);
+                out[*offset..][..stored.len()].copy_from_slice(&joined[stored.start - start..stored.end - start]);
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::{self, Seek};
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 /// Writes smaller than this wait in a queue, to be joined with their neighbours.
 const SMALL_WRITE: usize = 4096;
@@ -16,7 +16,7 @@ pub struct Space(Backing);
 
 enum Backing {
     Memory(Mutex<Vec<u8>>),
-    File { file: File, label: String, queue: Mutex<Queue>, reservation: Reservation },
+    File { file: Arc<File>, label: String, queue: Mutex<Queue>, reservation: Reservation },
 }
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Queue {
 }
 
 impl Space {
-    pub fn of_file(file: File, label: String) -> Self {
+    pub fn of_file(file: Arc<File>, label: String) -> Self {
         Self(Backing::File { file, label, queue: Mutex::default(), reservation: Reservation::default() })
     }
 
@@ -43,7 +43,7 @@ impl Space {
     }
 
     pub(super) fn on_disk() -> Result<Self> {
-        temporary_file().map(|(file, label)| Self::of_file(file, label))
+        temporary_file().map(|(file, label)| Self::of_file(file.into(), label))
     }
 
     /// Says that `range` will be written, which makes the writes cheaper.
@@ -106,6 +106,7 @@ impl Space {
         match self.0 {
             Backing::Memory(memory) => Ok(std::mem::take(&mut *lock(&memory)).into()),
             Backing::File { mut file, label, .. } => {
+                os::check_written(&file).with_context(|| cannot_write(&label))?;
                 file.rewind()?;
                 Region::of_file(file, &label)
             }

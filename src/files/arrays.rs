@@ -11,7 +11,7 @@ pub fn read(engine: &Engine, region: &Region, label: &str, first: usize) -> Resu
     let (mut entries, mut parser, mut offset) = (Vec::<Entry>::new(), npy::Parser::default(), 0);
     while offset < region.len() {
         let rest = region.slice(offset..region.len());
-        match (Format::sniff(rest.bytes()), &mut entries[..]) {
+        match (Format::sniff(&rest.start(Format::MAGIC_LEN)?), &mut entries[..]) {
             (Ok(Format::Npy), _) => {}
             (Ok(Format::Npz), [Entry { tensor: Ok(codes), .. }]) if first == 0 && codes.header.dtype.is_integer() => {
                 let archive = ParamsFile::read(engine, &rest, label);
@@ -20,7 +20,7 @@ pub fn read(engine: &Engine, region: &Region, label: &str, first: usize) -> Resu
             }
             _ => bail!("{} bytes follow the array and are not another one; is other output mixed in?", rest.len()),
         }
-        let head = npy::take_header(rest.bytes())?;
+        let head = npy::take_header(rest.clone())?;
         let npy::Parsed { header, big_endian } = parser.parse(&head)?;
         let (start, name) = (head.len(), format!("arr_{}", first + entries.len()));
         if rest.len() - start < header.bytes() {

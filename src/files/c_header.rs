@@ -24,6 +24,7 @@ pub fn write(engine: &Engine, target: &Target, file: &str, steps: &[Step], lone:
         Flat::new(Format::C, header).write(engine, target, 0, |_, sink| produce(sink))?;
         say(&closing)
     };
+    target.ordered.start_checksum();
     say(&c_header::prologue(&file))?;
     for (step, name) in steps.iter().zip(names) {
         let (header, codes) = (step.header(), step.codes.as_ref().filter(|_| step.parts.len() > 1));
@@ -43,5 +44,5 @@ pub fn write(engine: &Engine, target: &Target, file: &str, steps: &[Step], lone:
             array(format!("{name}_{}", data.label), &data.header, &mut |sink| data.copy(engine, Phase::Commit, sink))?;
         }
     }
-    say(c_header::EPILOGUE)
+    say(&c_header::epilogue(&file, target.ordered.checksum()))
 }

@@ -83,7 +83,7 @@ impl<'a> Flat<'a> {
     fn write_packed(&self, engine: &Engine, target: &Target, waiting: &mut Vec<u8>, codes: &[u8]) -> Result<()> {
         let per_byte = 8 / self.bits as usize;
         waiting.extend_from_slice(codes);
-        let mut packed = Buffer::new(waiting.len() / per_byte);
+        let mut packed: Buffer = Buffer::new(waiting.len() / per_byte);
         kernel::pack(engine.isa, waiting, self.bits, packed.bytes());
         waiting.drain(..waiting.len() / per_byte * per_byte);
         target.ordered.write(packed.bytes())

@@ -2,17 +2,14 @@
 
 use super::params::LONE;
 use super::tensor::{Entry, Source, Tensor};
-use super::{Headerless, ParamsFile, arrays, containers};
-use crate::engine::{Engine, Phase, Pipe, Region, os};
+use super::{Headerless, ParamsFile, arrays, containers, foreign};
+use crate::engine::{Engine, Found, Phase, Pipe, Region, STANDARD, os};
 use crate::format::{Format, Metadata, npy};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-
-/// The name of standard input and output.
-pub const STANDARD: &str = "-";
 
 #[derive(Clone, Copy, Default)]
 pub struct Reading<'a> {
@@ -30,6 +27,8 @@ pub struct Input {
     pub metadata: Metadata,
     /// Whether it is one tensor, not a collection that may happen to have one.
     pub lone: bool,
+    /// Whether it still has every tensor of its file, so that a new version of it may replace that.
+    pub whole: bool,
     /// Why the parameters beside it were not used.
     pub stale_params: Option<String>,
     /// The parameters beside it and their name, until [`Input::attach_params`].
@@ -42,7 +41,7 @@ impl Input {
         let is_quantized =
             |entry: &Entry| entry.name == LONE && entry.tensor.as_ref().is_ok_and(|t| t.params.is_some());
         let lone = entries.len() == 1 && (!format.is_container() || is_quantized(&entries[0]));
-        Self { label, format, entries, metadata, lone, stale_params: None, beside: None, pipe: None }
+        Self { label, format, entries, metadata, lone, whole: true, stale_params: None, beside: None, pipe: None }
     }
 
     pub fn of_tensor(format: Format, tensor: Tensor) -> Self {
@@ -53,7 +52,7 @@ impl Input {
         let standard = path == Path::new(STANDARD);
         let label = if standard { "standard input".into() } else { path.display().to_string() };
         let open = || {
-            let file = if standard { os::stdin() } else { File::open(path) }.context("cannot open it")?;
+            let file = engine.files_read.open(path, Found::Named).context("cannot open it")?;
             let headerless = reading.headerless.and_then(|options| Some((options, options.format_of(path)?)));
             // Files such as those of /proc claim a size of 0, and are read like pipes.
             if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
@@ -74,14 +73,16 @@ impl Input {
         label: &str,
         headerless: Option<(&Headerless, Format)>,
     ) -> Result<Self> {
-        if let Some((options, format)) = headerless.filter(|_| !region.bytes().starts_with(npy::MAGIC)) {
+        let start = region.start(Format::MAGIC_LEN)?;
+        if let Some((options, format)) = headerless.filter(|_| !start.starts_with(npy::MAGIC)) {
             return Ok(Self::of_tensor(format, options.read(engine, format, region, label)?));
         }
-        let format = Format::sniff(region.bytes())?;
-        let (entries, metadata) = match format.is_container() {
+        let format = Format::sniff(&start)?;
+        let (mut entries, metadata) = match format.is_container() {
             true => containers::read(engine, format, &region, label)?,
             false => (arrays::read(engine, &region, label, 0)?, Metadata::new()),
         };
+        foreign::mark(label, &mut entries);
         Ok(Self::new(label.into(), format, entries, metadata))
     }
 
@@ -113,19 +114,32 @@ impl Input {
         if self.format.is_container() || codes.params.is_some() || !codes.header.dtype.is_integer() {
             return;
         }
-        let places = [path, &os::follow_links(path)].map(ParamsFile::path_beside);
-        let Some(beside) = places.iter().find(|beside| beside.is_file()) else { return };
-        let label = beside.display().to_string();
-        let read = || {
-            let archive = ParamsFile::read(engine, &Region::of_file(File::open(beside)?, &label)?, &label)?;
-            let checksum = ParamsFile::checksum_of(self.format, &codes.header, codes.open(engine)?.checksum(engine)?);
-            ensure!(archive.checksum == Some(checksum), "their checksum is that of other codes");
-            Ok(archive)
-        };
-        match read() {
-            Ok(archive) => self.beside = Some((label, archive)),
-            Err(error) => self.stale_params = Some(format!("the parameters in {label} do not fit: {error:#}")),
+        // They are written beside the real file, but may stand beside a link to it. Of two that fit, the later is right.
+        let mut places = Vec::from_iter(ParamsFile::places_beside(path).filter(|beside| beside.is_file()));
+        places.sort_by_cached_key(|beside| std::cmp::Reverse(beside.metadata().and_then(|it| it.modified()).ok()));
+        for beside in places {
+            let label = beside.display().to_string();
+            let read = || {
+                let file = engine.files_read.open(&beside, Found::Beside)?;
+                let archive = ParamsFile::read(engine, &Region::of_file(file, &label)?, &label)?;
+                let checksum =
+                    ParamsFile::checksum_of(self.format, &codes.header, codes.open(engine)?.checksum(engine)?);
+                ensure!(archive.checksum == Some(checksum), "their checksum is that of other codes");
+                Ok(archive)
+            };
+            match read() {
+                Ok(archive) => {
+                    (self.beside, self.stale_params) = (Some((label, archive)), None);
+                    return;
+                }
+                Err(error) => self.stale_params = Some(format!("the parameters in {label} do not fit: {error:#}")),
+            }
         }
+    }
+
+    /// Why some of its tensors are codes that cannot be decoded, if any are.
+    pub fn undecoded(&self) -> Option<&str> {
+        self.entries.iter().find_map(|entry| entry.tensor.as_ref().ok()?.undecoded())
     }
 
     /// Gives a flat raw or hex input the shape of `other`, if that has as many elements.
@@ -182,6 +196,7 @@ impl Input {
         *self = Self {
             stale_params: self.stale_params.take(),
             beside: self.beside.take(),
+            whole: self.entries.len() == 1,
             ..Self::of_tensor(Format::Npy, tensor)
         };
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::flat::Flat;
 use super::{Archive, Codes, Input, ParamsFile, Place, Step, Target, c_header};
-use crate::engine::{Checksum, Engine, Sink, os};
+use crate::engine::{Checksum, Engine, Found, Sink};
 use crate::format::Format;
 use crate::tensor::Header;
 use anyhow::{Context, Result, bail, ensure};
@@ -24,8 +24,11 @@ pub struct Destination {
     pub format: Format,
     pub params: ParamsTo,
     pub pack: bool,
-    /// The files that are being read, one of which `place` may be.
+    /// What the identifiers of a C header start with, in place of the file's name.
+    pub name: Option<String>,
+    /// The inputs that the user named as such, and whether the output is a new version of all that they hold.
     pub inputs: Vec<PathBuf>,
+    pub replaces_inputs: bool,
 }
 
 /// Where the parameters archive of a lone tensor goes.
@@ -36,7 +39,7 @@ enum Archived {
 
 impl Destination {
     /// Refuses what would lose something. `several` is whether the input has more than one tensor.
-    pub fn check(&self, input: &Input, steps: &[Step], several: bool) -> Result<()> {
+    pub fn check(&self, engine: &Engine, input: &Input, steps: &[Step], several: bool) -> Result<()> {
         let (format, label) = (self.format, &input.label);
         let codes: Vec<&Codes> = steps.iter().filter_map(|step| step.codes.as_ref()).collect();
         if (several || steps.is_empty()) && !format.has_names() {
@@ -61,7 +64,22 @@ impl Destination {
         let packable =
             format == Format::Raw && matches!(codes[..], [codes] if matches!(codes.scheme.code.bits(), 2 | 4));
         ensure!(!self.pack || packable, "--pack needs raw output and codes of 2 or 4 bits");
-        codes.first().map(|codes| self.archived(codes)).transpose().map(drop)
+        ensure!(self.name.is_none() || format == Format::C, "--name is for a C header; write .h, or leave it out");
+        self.place.ensure_expendable(engine, self.replaceable())?;
+        if let Some(Some(Archived::At(path))) = codes.first().map(|codes| self.archived(codes)).transpose()? {
+            Place::new(&path).ensure_expendable(engine, &self.replaceable_params())?;
+        }
+        Ok(())
+    }
+
+    pub fn replaceable(&self) -> &[PathBuf] {
+        if self.replaces_inputs { &self.inputs } else { &[] }
+    }
+
+    /// The old parameters of this output, unless they are what is being transformed.
+    fn replaceable_params(&self) -> Vec<PathBuf> {
+        let places = ParamsFile::places_beside(&self.place.path).filter(|_| self.place.is_file());
+        places.filter(|path| !Place::new(path).is_among(&self.inputs)).collect()
     }
 
     fn archived(&self, codes: &Codes) -> Result<Option<Archived>> {
@@ -69,7 +87,7 @@ impl Destination {
             ParamsTo::File(path) => Some(Archived::At(path.clone())),
             ParamsTo::Nowhere => None,
             _ if self.format.has_names() => None,
-            _ if self.place.is_file() => Some(Archived::At(ParamsFile::path_beside(&self.place.path))),
+            _ if self.place.is_file() => ParamsFile::places_beside(&self.place.path).last().map(Archived::At),
             _ if self.format == Format::Npy => Some(Archived::Behind),
             _ if codes.given => None,
             _ => bail!(
@@ -110,12 +128,15 @@ pub struct Output<'a> {
     target: Target,
     params: Option<(PathBuf, Target)>,
     written: u64,
+    /// The checksum of an output that is a copy of integers, and has no parameters of its own beside it.
+    copied: Option<u32>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(to: &'a Destination, target: Target) -> Self {
-        let target = if to.format.is_container() { target.for_container() } else { target };
-        Self { to, target, params: None, written: 0 }
+        let mut target = if to.format.is_container() { target.for_container() } else { target };
+        target.ordered.is_text = to.format.is_text();
+        Self { to, target, params: None, written: 0, copied: None }
     }
 
     /// The steps have passed [`Destination::check`]. A `.npy` output may be given more of them later.
@@ -126,7 +147,7 @@ impl<'a> Output<'a> {
             let archive =
                 Archive::new(format, steps.iter().flat_map(|step| &step.parts), &input.metadata, &self.target)?;
             if let (ParamsTo::File(_), [step]) = (&to.params, &steps[..]) {
-                write_step(to, &self.target, &mut self.params, step, |[scales, zeros], checksum| {
+                write_step(engine, to, &self.target, &mut self.params, step, |[scales, zeros], checksum| {
                     archive.write(0..step.parts.len(), |own| {
                         step.write(engine, &[&both(own[0], checksum), &both(own[1], scales), &both(own[2], zeros)])
                     })
@@ -139,27 +160,41 @@ impl<'a> Output<'a> {
         engine.monitor.planned(steps.iter().map(|step| step.bytes).sum());
         if format == Format::C {
             let named = to.place.path.file_stem().filter(|_| !to.place.is_standard()).unwrap_or_default();
-            return c_header::write(engine, &self.target, &named.to_string_lossy(), &steps, input.lone);
+            let name = to.name.clone().unwrap_or(named.to_string_lossy().into());
+            return c_header::write(engine, &self.target, &name, &steps, input.lone);
         }
         for step in &steps {
             let header = step.header();
             let flat = to.flat(step, &header);
-            write_step(to, &self.target, &mut self.params, step, |[scales, zeros], checksum| {
+            let may_keep_params = step.is_copy && !to.replaceable_params().iter().all(|path| !path.is_file());
+            let copied = may_keep_params.then(|| Checksum::new(header.bytes()));
+            let observe = |offset: usize, bytes: &[u8]| {
+                copied.iter().for_each(|checksum| checksum.add(offset, bytes));
+                Ok(())
+            };
+            write_step(engine, to, &self.target, &mut self.params, step, |[scales, zeros], checksum| {
                 flat.write(engine, &self.target, self.written, |engine, sink| {
-                    step.write(engine, &[&both(checksum, sink), scales, zeros])
+                    step.write(engine, &[&both(&both(checksum, &observe), sink), scales, zeros])
                 })
             })?;
+            self.copied = copied.map(|checksum| ParamsFile::checksum_of(format, &header, checksum.value()));
             self.written += flat.size().unwrap_or(0) as u64;
         }
         Ok(())
     }
 
     pub fn commit(self, engine: &Engine) -> Result<()> {
-        let beside = ParamsFile::path_beside(&self.to.place.path);
         let (saved, params) = self.params.unzip();
-        let rewritten = saved.is_some_and(|saved| saved == beside || os::is_same_file(&beside, &saved));
-        let obsolete = Some(&*beside).filter(|_| self.to.place.is_file() && !rewritten);
-        Target::commit(engine, params.into_iter().chain([self.target]), obsolete)
+        let saved = saved.map(|path| Place::new(&path));
+        // Old parameters go, unless they may be the only copy of a scale that is still in use.
+        let is_obsolete = |path: &PathBuf| {
+            path.is_file()
+                && !saved.as_ref().is_some_and(|saved| saved.is_same(&Place::new(path)))
+                && engine.files_read.found(path) != Some(Found::Named)
+                && (saved.is_some() || self.copied.is_none() || self.copied != ParamsFile::checksum_at(engine, path))
+        };
+        let obsolete = Vec::from_iter(self.to.replaceable_params().into_iter().filter(is_obsolete));
+        Target::commit(engine, params.into_iter().chain([self.target]), &obsolete)
     }
 }
 
@@ -170,6 +205,7 @@ fn both<'a>(first: &'a Sink, second: &'a Sink) -> impl Fn(usize, &[u8]) -> Resul
 /// Calls `write` with sinks for the step's scales and zero points, and one that must see its codes. If the
 /// parameters get an archive, these fill it, and `opened` receives its file.
 fn write_step(
+    engine: &Engine,
     to: &Destination,
     main: &Target,
     opened: &mut Option<(PathBuf, Target)>,
@@ -182,7 +218,7 @@ fn write_step(
         None => return write([dropped; 2], dropped),
         Some(Archived::Behind) => main,
         Some(Archived::At(path)) => {
-            let target = Place::new(&path).create(&to.inputs).context("the parameters")?;
+            let target = Place::new(&path).create(engine, &to.replaceable_params()).context("the parameters")?;
             &opened.insert((path, target)).1
         }
     };

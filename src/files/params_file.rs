@@ -2,10 +2,11 @@
 
 use super::params::{PARTS, Params, VERSION, check_version};
 use super::{Archive, Entry, Part, Target, Tensor, containers};
-use crate::engine::{Engine, Region, Sink};
+use crate::engine::{Engine, Region, Sink, os};
 use crate::format::{Format, Metadata};
 use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
 use anyhow::{Context, Result, ensure};
+use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -26,10 +27,19 @@ impl From<&Params> for ParamsFile {
 }
 
 impl ParamsFile {
-    pub fn path_beside(codes: &Path) -> PathBuf {
-        let mut name = codes.as_os_str().to_owned();
-        name.push(".params.npz");
-        name.into()
+    /// Where parameters may stand: beside `codes`, and beside each name that its links lead to. They are written in
+    /// the last place.
+    pub fn places_beside(codes: &Path) -> impl Iterator<Item = PathBuf> {
+        os::link_chain(codes).map(|name| {
+            let mut name = name.into_os_string();
+            name.push(".params.npz");
+            name.into()
+        })
+    }
+
+    /// The checksum in the archive at `path`, if that is one.
+    pub(super) fn checksum_at(engine: &Engine, path: &Path) -> Option<u32> {
+        Self::read(engine, &Region::of_file(File::open(path).ok()?, "").ok()?, "").ok()?.checksum
     }
 
     pub(super) fn read(engine: &Engine, region: &Region, label: &str) -> Result<Self> {

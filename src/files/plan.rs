@@ -29,6 +29,7 @@ pub struct Work {
     pub action: String,
     pub header: Header,
     pub codes: Option<Codes>,
+    pub is_copy: bool,
     pub run: Run,
 }
 
@@ -79,6 +80,7 @@ pub struct Step {
     /// The size of the input.
     pub bytes: usize,
     pub parts: Vec<Part>,
+    pub is_copy: bool,
     pub codes: Option<Codes>,
     pub run: Run,
 }
@@ -89,7 +91,7 @@ impl Work {
         header: Header,
         run: impl Fn(&Engine, &Sink) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { action, header, codes: None, run: Box::new(move |engine, sinks| run(engine, sinks[0])) }
+        Self { action, header, codes: None, is_copy: false, run: Box::new(move |engine, sinks| run(engine, sinks[0])) }
     }
 
     /// Copies a tensor with its parameters.
@@ -114,13 +116,13 @@ impl Work {
                 .zip(sinks)
                 .try_for_each(|(tensor, sink)| tensor.open(engine)?.copy(engine, Phase::Compute, sink))
         };
-        Ok(Self { action, header, codes: codes.transpose()?, run: Box::new(run) })
+        Ok(Self { action, header, codes: codes.transpose()?, is_copy: true, run: Box::new(run) })
     }
 }
 
 impl Step {
     pub fn new(name: &str, lone: bool, bytes: usize, work: Work) -> Self {
-        let Work { action, header, codes, run } = work;
+        let Work { action, header, codes, is_copy, run } = work;
         let parts = match &codes {
             None => vec![Part::tensor(name.into(), header)],
             Some(codes) => {
@@ -130,7 +132,7 @@ impl Step {
                 vec![noted, Part::tensor(second, codes.scale.clone()), Part::tensor(third, codes.zero_point())]
             }
         };
-        Self { name: name.into(), action, bytes, parts, codes, run }
+        Self { name: name.into(), action, bytes, parts, is_copy, codes, run }
     }
 
     /// Carries an entry that was not chosen into a file of `format`.
@@ -146,7 +148,15 @@ impl Step {
         let run = move |engine: &Engine, sinks: &[&Sink]| {
             original.open(engine, &label)?.copy(engine, Phase::Compute, sinks[0])
         };
-        Ok(Self { name: entry.name.clone(), action, bytes: entry.bytes(), parts, codes: None, run: Box::new(run) })
+        Ok(Self {
+            name: entry.name.clone(),
+            action,
+            bytes: entry.bytes(),
+            parts,
+            is_copy: true,
+            codes: None,
+            run: Box::new(run),
+        })
     }
 
     /// The header of the first part, which is a tensor in every format but the containers.

@@ -1,46 +1,76 @@
 //! Which of a file's tensors a command acts on.
 
-use anyhow::{Context, Result};
-use globset::{Glob, GlobSet};
+use crate::engine::Engine;
+use anyhow::{Context, Result, bail};
+use globset::{Glob, GlobMatcher};
 
 #[derive(Default)]
 pub struct Selection {
-    include: Patterns,
-    exclude: Patterns,
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
 }
 
-/// Building even an empty set of globs costs time at start-up.
-#[derive(Default)]
-struct Patterns(Option<GlobSet>);
+/// A glob over tensors' names. A layer's name stands for its weight, so `.weight` may be left out.
+pub struct Pattern(GlobMatcher);
 
-impl Patterns {
-    fn new(patterns: &[String]) -> Result<Self> {
-        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<Glob>, _>>();
-        let globs = globs.context("--include and --exclude take patterns such as '*.weight'")?;
-        Ok(Self((!globs.is_empty()).then(|| GlobSet::new(globs)).transpose()?))
+impl Pattern {
+    pub fn new(text: &str) -> Result<Self> {
+        Ok(Self(Glob::new(text)?.compile_matcher()))
     }
 
-    fn matches(&self, name: &str) -> Option<bool> {
-        self.0.as_ref().map(|globs| globs.is_match(name))
+    pub fn matches(&self, name: &str) -> bool {
+        let is_match = |name: &str| self.0.is_match(name) || self.0.glob().glob() == name;
+        is_match(name) || name.strip_suffix(".weight").is_some_and(is_match)
+    }
+
+    /// Complains if it matches none of `names`: with an error if it was plainly meant for one, and else a warning.
+    pub fn check(&self, engine: &Engine, option: &str, names: &[&str]) -> Result<()> {
+        if names.iter().any(|name| self.matches(name)) {
+            return Ok(());
+        }
+        let text = self.0.glob().glob();
+        let as_glob = text.trim_start_matches("re:").replace(".*", if text.starts_with("re:") { "*" } else { ".*" });
+        let as_glob = as_glob.replace(r"\d+", "*").replace('\\', "");
+        let loose = format!("*{}*", as_glob.trim_start_matches(".*").trim_matches(['*', '^', '$']));
+        let near = Self::new(&loose).ok().and_then(|loose| names.iter().find(|name| loose.matches(name)));
+        if let Some(name) = near {
+            bail!(
+                "{option} '{text}' matches no tensor, since it is a glob over whole names; '{loose}' would match {name}"
+            );
+        }
+        engine.monitor.warn(format!("{option} '{text}' matches no tensor"));
+        Ok(())
     }
 }
 
 impl Selection {
     pub fn new(include: &[String], exclude: &[String]) -> Result<Self> {
-        Ok(Self { include: Patterns::new(include)?, exclude: Patterns::new(exclude)? })
+        let parse = |texts: &[String]| {
+            let patterns: Result<Vec<Pattern>> = texts.iter().map(|text| Pattern::new(text)).collect();
+            patterns.context("--include and --exclude take patterns such as '*.weight'")
+        };
+        Ok(Self { include: parse(include)?, exclude: parse(exclude)? })
     }
 
     pub fn is_default(&self) -> bool {
-        self.include.0.is_none() && self.exclude.0.is_none()
+        self.include.is_empty() && self.exclude.is_empty()
     }
 
     pub fn has_includes(&self) -> bool {
-        self.include.0.is_some()
+        !self.include.is_empty()
+    }
+
+    /// Checks that each pattern is of use among `names`, those of all the inputs.
+    pub fn check<'a>(&self, engine: &Engine, names: impl Iterator<Item = &'a str>) -> Result<()> {
+        let names = Vec::from_iter(names.take_while(|_| !self.is_default()));
+        self.include.iter().try_for_each(|pattern| pattern.check(engine, "--include", &names))?;
+        self.exclude.iter().try_for_each(|pattern| pattern.check(engine, "--exclude", &names))
     }
 
     /// Why `name` is passed over, if it is. `by_default` is why the command itself would pass over it.
     pub fn declines(&self, name: &str, by_default: Option<&'static str>) -> Option<&'static str> {
-        let unchosen = self.include.matches(name).map_or(by_default, |matched| (!matched).then_some("not included"));
-        unchosen.or((self.exclude.matches(name) == Some(true)).then_some("excluded"))
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        let unchosen = if self.has_includes() { (!any(&self.include)).then_some("not included") } else { by_default };
+        unchosen.or(any(&self.exclude).then_some("excluded"))
     }
 }

@@ -6,6 +6,7 @@ use crate::engine::{Engine, Ordered, Phase, Space};
 use anyhow::{Context, Result, bail};
 use std::fs::{File, OpenOptions};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// An output's name, and what it leads to.
 #[derive(Clone)]
@@ -27,7 +28,7 @@ enum Kind {
 
 impl Place {
     pub fn new(path: &Path) -> Self {
-        let real = os::follow_links(path);
+        let real = os::link_chain(path).last().unwrap_or_default();
         let (descriptor, found) = (os::is_descriptor(&real), real.metadata().ok());
         let kind = match found {
             // Opening descriptor 1 again would lose its position in a file.
@@ -52,19 +53,38 @@ impl Place {
 
     pub fn is_same(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(|place| std::path::absolute(&place.real).ok());
-        own == others || (self.is_file() && os::is_same_file(&self.path, &other.path))
+        own == others || self.is_among(std::slice::from_ref(&other.path))
     }
 
-    /// `inputs` are the files that are being read.
-    pub fn create(&self, inputs: &[PathBuf]) -> Result<Target> {
+    /// Whether it is an existing file that one of `paths` also names.
+    pub fn is_among(&self, paths: &[PathBuf]) -> bool {
+        let own = self.is_file().then(|| os::file_id(&self.real)).flatten();
+        own.is_some() && paths.iter().any(|path| os::file_id(path) == own)
+    }
+
+    /// Refuses a file that the run has read, unless it is among `replaceable`. Returns whether it has been read.
+    pub fn ensure_expendable(&self, engine: &Engine, replaceable: &[PathBuf]) -> Result<bool> {
+        let is_input = self.is_file() && engine.files_read.found(&self.real).is_some();
+        if is_input && !self.is_among(replaceable) {
+            bail!(
+                "{} is an input, and the output is no new version of all of it; choose another name",
+                self.path.display()
+            );
+        }
+        Ok(is_input)
+    }
+
+    /// `replaceable` are the inputs that this output is a new version of.
+    pub fn create(&self, engine: &Engine, replaceable: &[PathBuf]) -> Result<Target> {
         let label = if self.is_standard() { "standard output".into() } else { self.path.display().to_string() };
         let failed = || format!("cannot write {label}");
         let stream = match self.kind {
             Kind::Folder => bail!("{label} is a folder; name the file to write"),
             Kind::File => {
-                let mut pending = Pending::create(&self.real).with_context(failed)?;
-                pending.durable = inputs.iter().any(|input| os::is_same_file(&self.real, input));
-                return Target::of_pending(pending, label);
+                let durable = self.ensure_expendable(engine, replaceable)?;
+                let (mut pending, file) = Pending::create(&self.real).with_context(failed)?;
+                pending.durable = durable;
+                return Ok(Target::of_pending(pending, file, label));
             }
             Kind::StandardOutput => os::stdout(),
             Kind::OtherStream => OpenOptions::new().append(true).open(&self.path),
@@ -75,7 +95,7 @@ impl Place {
 
 /// An output that is open.
 pub struct Target {
-    pending: Option<Pending>,
+    pub pending: Option<Pending>,
     /// Writes to the stream, or to the file from its start.
     pub ordered: Ordered,
     /// Writes at offsets, unless this is a stream.
@@ -83,14 +103,14 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn of_pending(pending: Pending, label: String) -> Result<Self> {
-        let space = Some(Space::of_file(pending.file()?, label.clone()));
-        Ok(Self { ordered: Ordered::new(pending.file()?, label), space, pending: Some(pending) })
+    pub fn of_pending(pending: Pending, file: Arc<File>, label: String) -> Self {
+        let space = Some(Space::of_file(file.clone(), label.clone()));
+        Self { ordered: Ordered::new(file, label), space, pending: Some(pending) }
     }
 
     pub fn of_stream(file: File, label: String) -> Self {
         os::widen_pipe(&file);
-        Self { ordered: Ordered::new(file, label), space: None, pending: None }
+        Self { ordered: Ordered::new(file.into(), label), space: None, pending: None }
     }
 
     /// The target for one container and nothing else, which can then go straight into a stream that is an empty file.
@@ -100,13 +120,13 @@ impl Target {
 
     /// Completes a stream, or returns the file, which is complete but has no name yet.
     pub fn finish(self, engine: &Engine) -> Result<Option<Pending>> {
-        self.ordered.finish(engine)?;
         self.space.map(Space::finish).transpose()?;
+        self.ordered.finish(engine)?;
         Ok(self.pending)
     }
 
     /// Makes all the targets appear, and then removes `obsolete`.
-    pub fn commit(engine: &Engine, targets: impl IntoIterator<Item = Self>, obsolete: Option<&Path>) -> Result<()> {
+    pub fn commit(engine: &Engine, targets: impl IntoIterator<Item = Self>, obsolete: &[PathBuf]) -> Result<()> {
         let (files, streams): (Vec<Self>, Vec<Self>) = targets.into_iter().partition(|target| target.pending.is_some());
         engine.timed(Phase::Commit, || {
             let files = files.into_iter().flat_map(|file| file.finish(engine).transpose());

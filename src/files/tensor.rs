@@ -31,9 +31,19 @@ pub struct Tensor {
     pub label: Arc<str>,
     /// Present if the elements are codes.
     pub params: Option<Arc<Params>>,
+    pub auxiliary: Option<Auxiliary>,
     stored: Header,
     source: Source,
     big_endian: bool,
+}
+
+/// Why a tensor's elements are not values in their own right.
+#[derive(Clone, PartialEq)]
+pub enum Auxiliary {
+    /// A parameter that a runtime quantizes activations or its cache with.
+    Activations,
+    /// The codes or a parameter of a quantization that cannot be decoded, and why not.
+    Undecoded(Arc<str>),
 }
 
 #[derive(Clone)]
@@ -55,6 +65,18 @@ impl Entry {
 
     pub fn supported(&self) -> Result<&Tensor> {
         self.tensor.as_ref().map_err(|reason| anyhow!("{}: {reason}", self.name))
+    }
+
+    pub fn is_float(&self) -> bool {
+        self.tensor.as_ref().is_ok_and(|tensor| tensor.header.dtype.is_float())
+    }
+
+    pub fn is_for_activations(&self) -> bool {
+        self.tensor.as_ref().is_ok_and(|tensor| tensor.auxiliary == Some(Auxiliary::Activations))
+    }
+
+    pub fn mark(&mut self, auxiliary: Auxiliary) {
+        self.tensor.iter_mut().for_each(|tensor| tensor.auxiliary = Some(auxiliary.clone()));
     }
 
     pub fn bytes(&self) -> usize {
@@ -107,7 +129,7 @@ impl Original {
 
 impl Tensor {
     pub(super) fn new(header: Header, label: &str, source: Source, big_endian: bool) -> Self {
-        Self { stored: header.clone(), header, label: label.into(), params: None, source, big_endian }
+        Self { stored: header.clone(), header, label: label.into(), params: None, auxiliary: None, source, big_endian }
     }
 
     /// A tensor whose little-endian elements are `bytes`.
@@ -163,6 +185,14 @@ impl Tensor {
     /// For messages: `x.npy is [3, 4]`.
     pub fn with_shape(&self) -> String {
         format!("{} is {}", self.label, bracketed(self.header.shape()))
+    }
+
+    pub fn is_auxiliary(&self) -> bool {
+        self.auxiliary.is_some()
+    }
+
+    pub fn undecoded(&self) -> Option<&str> {
+        if let Some(Auxiliary::Undecoded(reason)) = &self.auxiliary { Some(reason) } else { None }
     }
 
     /// Refuses codes where values are needed.

@@ -22,7 +22,15 @@ pub fn identifier(name: &str) -> String {
     }
 }
 
-pub const EPILOGUE: &str = "\n#endif\n";
+/// Two headers of one name share a guard, so the second would be skipped in silence. The check behind the guard
+/// makes that an error, unless their text has the same `checksum`.
+pub fn epilogue(file: &str, checksum: u32) -> String {
+    let (name, value) = (format!("QUANTOOL_{file}_CRC"), format!("0x{checksum:08x}"));
+    format!(
+        "\n#define {name} {value}\n#endif\n\n#if {name} != {value}\n\
+         #error \"another header also defines {file}; write one of them with --name\"\n#endif\n"
+    )
+}
 
 pub fn prologue(file: &str) -> String {
     let guard = format!("QUANTOOL_{file}_H");
@@ -38,15 +46,23 @@ pub fn description(name: &str, header: &Header, scheme: Option<&Scheme>) -> Stri
     let lens: Vec<String> = header.shape().iter().map(usize::to_string).collect();
     let list = if lens.is_empty() { "1".into() } else { lens.join(", ") };
     _ = writeln!(text, "static const size_t {name}_shape[{}] = {{{list}}};", lens.len().max(1));
-    _ = writeln!(text, "static const size_t {name}_ndim = {}, {name}_count = {};", lens.len(), header.count());
+    // Macros, because in C a constant variable cannot size an array, and an enum may have only 16 bits.
+    let define = |text: &mut String, suffix: &str, c_type: &str, value: &dyn std::fmt::Display| {
+        _ = writeln!(text, "#define {name}_{suffix} (({c_type}){value})");
+    };
+    define(&mut text, "ndim", "size_t", &lens.len());
+    define(&mut text, "count", "size_t", &header.count());
+    lens.iter().enumerate().for_each(|(axis, len)| define(&mut text, &format!("dim{axis}"), "size_t", len));
     if let Some(scheme) = scheme {
         let ((lo, hi), grouping) = (scheme.range(), scheme.grouping);
         let axis =
             if grouping.is_per_tensor() { -1 } else { grouping.axis.unwrap_or(-1).rem_euclid(lens.len() as i64) };
-        let (bits, block) = (scheme.code.bits(), grouping.block.map_or(0, |size| size.get()));
         _ = writeln!(text, "/* value = (code - zero_point) * scale; {scheme} */");
-        _ = writeln!(text, "static const int32_t {name}_bits = {bits}, {name}_lo = {lo}, {name}_hi = {hi};");
-        _ = writeln!(text, "static const int64_t {name}_axis = {axis}, {name}_block = {block};");
+        define(&mut text, "bits", "int32_t", &scheme.code.bits());
+        define(&mut text, "lo", "int32_t", &lo);
+        define(&mut text, "hi", "int32_t", &hi);
+        define(&mut text, "axis", "int64_t", &axis);
+        define(&mut text, "block", "int64_t", &grouping.block.map_or(0, |size| size.get()));
     }
     text
 }

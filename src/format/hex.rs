@@ -2,7 +2,7 @@
 
 use super::{Piece, RAW, Spec};
 use crate::kernel::with_word;
-use crate::tensor::{Class, DType};
+use crate::tensor::{Class, CodeType, DType};
 use anyhow::{Result, anyhow, bail, ensure};
 
 pub(super) const SPEC: Spec = Spec {
@@ -23,6 +23,10 @@ pub struct WordType {
 impl WordType {
     pub fn filling(storage: DType) -> Self {
         Self { storage, bits: if storage == DType::Bool { 1 } else { 8 * storage.size() as u32 } }
+    }
+
+    pub fn code_type(self) -> Option<CodeType> {
+        CodeType::new(self.bits, CodeType::filling(self.storage)?.is_signed()).ok()
     }
 
     fn digits(self) -> usize {
@@ -172,6 +176,7 @@ impl Decoder {
             (State::Word | State::Address, b'x' | b'X' | b'z' | b'Z') => {
                 bail!("the digit '{}' has no value: the word is undriven, or has a 0x prefix to remove", byte as char)
             }
+            (State::Word, b'!') => bail!("the command that wrote it failed here, so it is incomplete"),
             (State::Word | State::Address, _) => bail!("'{}' is not a hexadecimal digit", byte.escape_ascii()),
             (State::Slash, b'/') => State::LineComment,
             (State::Slash, b'*') => State::BlockComment,

@@ -86,6 +86,7 @@ fn parse_dictionary(text: &[u8]) -> Result<Parsed> {
     if let Some(at) = descr_value(&dictionary).map(|quote| quote + 1) {
         match dictionary[at..] {
             [b'|', b'O', ..] => return Err(refused("object (pickled)")),
+            [b'<' | b'>' | b'=', b'M' | b'm', b'8', ..] => return Err(refused("date and time")),
             [b'|' | b'=', ..] => dictionary[at] = b'<',
             [b'a'..=b'z' | b'A'..=b'Z', ..] => dictionary.insert(at, b'<'),
             _ => {}
@@ -93,7 +94,14 @@ fn parse_dictionary(text: &[u8]) -> Result<Parsed> {
     }
     let framed = [MAGIC, &[1, 0], &(dictionary.len() as u16).to_le_bytes(), &dictionary].concat();
     let parsed = NpyHeader::from_reader(&framed[..]).map_err(|error| {
-        anyhow!("the .npy header is damaged: {}", error.to_string().lines().next().unwrap_or_default())
+        // A type that npyz has never heard of is no damage.
+        let descr =
+            descr_value(&dictionary).and_then(|at| dictionary[at + 1..].split(|byte| b"'\"".contains(byte)).next());
+        match descr.and_then(|descr| str::from_utf8(descr).ok()).filter(|descr| descr.parse::<npyz::TypeStr>().is_err())
+        {
+            Some(descr) if descr.starts_with(['<', '>']) => refused(&format!("'{descr}'")),
+            _ => anyhow!("the .npy header is damaged: {}", error.to_string().lines().next().unwrap_or_default()),
+        }
     })?;
     let npyz::DType::Plain(descr) = parsed.dtype() else { return Err(refused("record")) };
     let size = descr.size_field() as usize;
@@ -155,6 +163,9 @@ fn guard(text: &[u8]) -> Result<Vec<u8>> {
             _ => stray = Some(byte),
         }
         clean.push(byte);
+    }
+    if descr_value(&clean).is_some_and(|at| clean[at..].starts_with(b"[(")) {
+        return Err(refused("record"));
     }
     ensure!(deepest <= MAX_DEPTH, "the .npy header nests brackets {deepest} deep, over the limit of {MAX_DEPTH}");
     if descr_value(&clean).is_some_and(|at| clean[at] == b'[') {

@@ -5,7 +5,8 @@
 
 use super::{Metadata, Naming, RAW, Spec};
 use anyhow::{Context, Result, bail, ensure};
-use rawzip::{CompressionMethod, ZipArchive};
+use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
+use std::io::Read;
 use std::ops::Range;
 
 pub(super) const SPEC: Spec = Spec {
@@ -35,17 +36,20 @@ pub struct Member {
 }
 
 /// Gives each member to `found` as it is met, and returns the archive's metadata.
-pub fn read(bytes: &[u8], mut found: impl FnMut(Member) -> Result<()>) -> Result<Metadata> {
-    let archive = ZipArchive::from_slice(bytes).ok().context("the zip archive is truncated: it has no directory")?;
-    let extra = (bytes.len() as u64).saturating_sub(archive.end_offset());
-    ensure!(extra == 0, "{extra} bytes follow the zip archive");
+pub fn read(file: impl ReaderAt, len: u64, mut found: impl FnMut(Member) -> Result<()>) -> Result<Metadata> {
+    let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE.min(len as usize + 1024)];
+    let archive = ZipLocator::new().locate_in_reader(file, &mut buffer, len);
+    let archive = archive.ok().context("the zip archive is truncated: it has no directory")?;
+    ensure!(archive.end_offset() <= len, "the zip archive is truncated in its comment");
+    ensure!(archive.end_offset() == len, "{} bytes follow the zip archive", len - archive.end_offset());
     let mut extents = Vec::new();
-    let mut entries = archive.entries();
+    let mut entries = archive.entries(&mut buffer);
     while let Some(entry) = entries.next_entry().context("the zip directory is damaged")? {
-        let name = String::from_utf8_lossy(entry.file_path().as_bytes()).into_owned();
+        let name = decode_name(entry.file_path().as_bytes());
         ensure!(!name.ends_with("/data.pkl"), PICKLE);
         let local = archive.get_entry(entry.wayfinder()).with_context(|| format!("{name} is damaged"))?;
         let (start, end) = local.compressed_data_range();
+        ensure!(start <= end && end <= len, "{name} is damaged: it ends outside the archive");
         let deflated = match entry.compression_method() {
             _ if entry.flags().is_encrypted() => bail!("{name} is encrypted"),
             CompressionMethod::STORE => false,
@@ -56,6 +60,10 @@ pub fn read(bytes: &[u8], mut found: impl FnMut(Member) -> Result<()>) -> Result
         let possible = if deflated { size / MAX_RATIO <= end - start } else { size == end - start };
         ensure!(possible, "{name} is damaged: {} bytes cannot hold its {size}", end - start);
         extents.push((entry.local_header_offset(), end, name.clone()));
+        // Folders, and what macOS adds to a folder that it zips.
+        if name.ends_with('/') || name.starts_with("__MACOSX/") || name.rsplit('/').next() == Some(".DS_Store") {
+            continue;
+        }
         let comment = String::from_utf8_lossy(entry.comment().as_bytes()).into_owned();
         let stored = start as usize..end as usize;
         found(Member { name, comment, stored, deflated, size: size.try_into()?, crc: entry.crc32() })?;
@@ -68,9 +76,16 @@ pub fn read(bytes: &[u8], mut found: impl FnMut(Member) -> Result<()>) -> Result
     if let Some(pair) = extents.windows(2).find(|pair| pair[0].1 > pair[1].0) {
         bail!("{} overlaps {}", pair[0].2, pair[1].2);
     }
-    let comment = String::from_utf8_lossy(archive.comment().as_bytes());
+    let mut comment = Vec::new();
+    archive.comment().read_to_end(&mut comment)?;
+    let comment = String::from_utf8_lossy(&comment);
     let foreign = || Metadata::from_iter((!comment.is_empty()).then(|| (COMMENT.into(), comment.to_string())));
     Ok(serde_json::from_str(&comment).unwrap_or_else(|_| foreign()))
+}
+
+/// A name is CP437 unless it is flagged as UTF-8, but macOS and Linux leave the flag out.
+fn decode_name(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| yore::code_pages::CP437.decode(bytes).into_owned(), str::to_owned)
 }
 
 /// A member to write. All are stored, not deflated.

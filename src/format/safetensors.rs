@@ -11,7 +11,8 @@ use std::{cmp::Reverse, fmt, sync::LazyLock};
 pub(super) const SPEC: Spec = Spec {
     name: "safetensors",
     extensions: &["safetensors"],
-    recognizes: |start| start.get(8) == Some(&b'{'),
+    // JSON may start with white space. Unlike text, the length before it has zeros in its high bytes.
+    recognizes: |start| matches!(start.get(4..9), Some([.., b'{'] | [0, 0, 0, 0, b' ' | b'\t' | b'\n' | b'\r'])),
     naming: Naming::Container,
     ..RAW
 };
@@ -75,17 +76,20 @@ impl<'de> Visitor<'de> for Contents {
     }
 }
 
-pub fn read(bytes: &[u8]) -> Result<Contents> {
-    let (len, rest) = bytes.split_first_chunk().context("the safetensors header is truncated")?;
-    let len = u64::from_le_bytes(*len);
+/// Reads the header from the start of a file of `size` bytes.
+pub fn read(mut file: impl std::io::Read, size: usize) -> Result<Contents> {
+    let mut len = [0; 8];
+    file.read_exact(&mut len).ok().context("the safetensors header is truncated")?;
+    let (len, rest) = (u64::from_le_bytes(len), size as u64 - 8);
     ensure!(len <= MAX_HEADER, "the safetensors header claims {len} bytes, over the limit of 100 MB");
-    let (text, data) = (rest.split_at_checked(len as usize))
-        .with_context(|| format!("the safetensors header is truncated: expected {len} bytes, found {}", rest.len()))?;
-    let mut json = serde_json::Deserializer::from_slice(text);
+    ensure!(len <= rest, "the safetensors header is truncated: expected {len} bytes, found {rest}");
+    let mut text = vec![0; len as usize];
+    file.read_exact(&mut text)?;
+    let mut json = serde_json::Deserializer::from_slice(&text);
     let contents = json.deserialize_map(Contents::default()).and_then(|contents| json.end().map(|()| contents));
     let mut contents = contents.context("the safetensors header is damaged")?;
     contents.records.sort_by_key(|(_, record)| record.data_offsets);
-    let (mut end, found) = (0, data.len() as u64);
+    let (mut end, found) = (0, rest - len);
     for (name, record) in &mut contents.records {
         let [start, stop] = record.data_offsets;
         ensure!(start >= end && stop >= start, "{name} overlaps the tensor before it");

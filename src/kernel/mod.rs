@@ -25,11 +25,11 @@ pub use isa::{Isa, Level};
 pub use layout::{Axis, copy_strided, pack, repeat_start, unpack};
 pub use operand::Operand;
 pub use peaks::{fold_peaks, keep_finite, kth_highest, merge_peaks};
-pub use quantize::{dequantize, quantize};
+pub use quantize::{dequantize, first_overflow, quantize};
 pub use ranges::{best_fractions, derive, total_loss};
 pub use sums::{
-    Differences, Moments, Products, Tolerance, any_noisier, count_unequal, differences, dot, moments, products,
-    subtract,
+    Differences, Moments, Products, Tolerance, any_noisier, count_unequal, differences, dot, first_outside, moments,
+    products, subtract,
 };
 
 /// How many elements pass through all stages together: few enough that the stages stay in the first cache.

@@ -101,6 +101,36 @@ fn finish<T: Working>(isa: Isa, rule: Rule, rounded: &[T], zero: Operand<T>, out
     })))
 }
 
+/// The index of the first of `x` whose code is out of range before it is clamped.
+pub fn first_overflow<T: Working>(
+    isa: Isa,
+    rule: &Rule,
+    x: &[T::Bytes],
+    [factor, zero]: [Operand<T>; 2],
+    noise: &[T],
+) -> Option<usize> {
+    let (rule, mut room) = (*rule, [[T::ZERO; STAGE]; 2]);
+    // In float64, which holds the ends of every code type.
+    let is_outside = move |rounded: T, zero: T| {
+        let code = rounded.wide() + zero.only_if(!rule.zero_point_first).wide();
+        (code < rule.lo.into()) | (code > rule.hi.into())
+    };
+    pieces(0..x.len(), STAGE).find_map(|piece| {
+        let [unrounded, rounded] = room.each_mut().map(|stage| &mut stage[..piece.len()]);
+        let (x, zero) = (&x[piece.clone()], zero.slice(piece.clone()));
+        scale(isa, rule, x, factor.slice(piece.clone()), zero, unrounded);
+        round(isa, rule.mode, unrounded, noise.get(piece.clone()).unwrap_or_default(), rounded);
+        let (rounded, zeros) = (&*rounded, zero);
+        let any = with_form!(zeros => vectorized!(isa => {
+            rounded.iter().zip(zeros).fold(false, |any, (&rounded, zero)| any | is_outside(rounded, zero))
+        }));
+        // `admit_nan` also asks for infinities to saturate.
+        let overflows =
+            |&at: &usize| is_outside(rounded[at], zero.at(at)) && (T::is_finite(cast(x[at])) || !rule.admit_nan);
+        (0..if any { piece.len() } else { 0 }).find(overflows).map(|at| piece.start + at)
+    })
+}
+
 /// Writes the values of `codes`, which are integers of `dtype`.
 pub fn dequantize<T: Working>(isa: Isa, dtype: DType, codes: &[u8], [scale, zero]: [Operand<T>; 2], out: &mut [T]) {
     load(isa, dtype, codes, out);

@@ -166,3 +166,10 @@ pub fn differences(isa: Isa, [a, b, error]: [&mut [f64]; 3], tolerance: Toleranc
 pub fn count_unequal<W: Copy + Eq>(isa: Isa, a: &[W], b: &[W]) -> usize {
     vectorized!(isa => a.iter().zip(b).fold(0_u32, |count, (a, b)| count + u32::from(a != b)) as usize)
 }
+
+/// The index of the first of `x` that `is_outside` some range. Vectors rule that out, so only a failure is searched for.
+#[inline(always)]
+pub fn first_outside<W: Copy>(isa: Isa, x: &[W], is_outside: impl Fn(W) -> bool + Copy) -> Option<usize> {
+    let any = vectorized!(isa => x.iter().fold(false, |any, &x| any | is_outside(x)));
+    if any { x.iter().position(|&x| is_outside(x)) } else { None }
+}

@@ -1,7 +1,7 @@
 //! `cast`.
 
-use super::{culprit, map_tiles, unless_floating};
-use crate::engine::{Data, Engine, Sink};
+use super::{culprit, unless_floating};
+use crate::engine::{Data, Phase};
 use crate::files::{Tensor, Transform, Work};
 use crate::kernel::{self, Isa};
 use crate::tensor::DType;
@@ -26,15 +26,20 @@ impl Transform for Cast {
         };
         let tensor = tensor.clone();
         Ok(Work::new(format!("cast to {dtype}"), tensor.header.with_dtype(dtype), move |engine, sink| {
-            write_as(engine, &tensor.open(engine)?, dtype, sink)
+            converted(tensor.open(engine)?, dtype).copy(engine, Phase::Compute, sink)
         }))
     }
 }
 
-pub(super) fn write_as(engine: &Engine, data: &Data, dtype: DType, sink: &Sink) -> Result<()> {
-    let from = data.header.dtype;
-    map_tiles::<u8, 0>(engine, data, (dtype, sink), |tile, x, [], out| {
-        convert_checked(engine.isa, (data, tile.start), from, x, dtype, out)
+/// `data` as `dtype`. Reading a value that does not fit is an error.
+pub fn converted(data: Data, dtype: DType) -> Data {
+    if data.header.dtype == dtype {
+        return data;
+    }
+    data.clone().map(dtype, move |engine, mut chunk| {
+        chunk.each_tile(chunk.range.clone(), |tile, x, out| {
+            convert_checked(engine.isa, (&data, tile.start), data.header.dtype, x, dtype, out)
+        })
     })
 }
 

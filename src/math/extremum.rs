@@ -1,7 +1,7 @@
 //! `fmax` and `fmin`, with NumPy's broadcasting and promotion.
 
-use super::{cast, unless_floating};
-use crate::engine::{Buffer, Data, Elements, Engine, Pass, Phase, Sink};
+use super::{converted, unless_floating};
+use crate::engine::{Buffer, Data, Engine, Phase};
 use crate::files::{Tensor, Transform, Work};
 use crate::kernel::scalar::Extremum;
 use crate::kernel::{self, Isa, Operand, pieces, with_word};
@@ -90,81 +90,78 @@ fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor) -> Result<Work> 
     operands.sort_by_key(|tensor| std::cmp::Reverse(tensor.header.count()));
     let name = if which == Extremum::Max { "fmax" } else { "fmin" };
     Ok(Work::new(name.into(), header.clone(), move |engine, sink| {
-        let [a, b] = operands.each_ref().map(|tensor| Side::open(engine, tensor, &header));
-        with_word!(header.dtype.size(), Word => run::<Word>(engine, which, &header, [&a?, &b?], sink))
+        let [a, b] = operands.each_ref().map(|tensor| Input::open(engine, tensor, &header));
+        with_word!(header.dtype.size(), Word => combine::<Word>(which, &header, a?, b?)).copy(
+            engine,
+            Phase::Compute,
+            sink,
+        )
     }))
 }
 
-/// An operand. One that is broadcast is held in the result's type; one that is not is streamed.
-struct Side {
+/// One of the two tensors, with how it is spread over the result if it is broadcast.
+struct Input {
     data: Data,
     spread: Option<Spread>,
 }
 
-impl Side {
+/// Gives an input's values for each tile of some range, in the result's type.
+type Tiles<'a, W> = dyn FnMut(&Range<usize>, &mut dyn FnMut(Operand<W>) -> Result<()>) -> Result<()> + 'a;
+
+impl Input {
     fn open(engine: &Engine, tensor: &Tensor, result: &Header) -> Result<Self> {
         let data = tensor.open(engine)?;
         if data.header.count() == result.count() {
             return Ok(Self { data, spread: None });
         }
-        let converted = |sink: &Sink| cast::write_as(engine, &data, result.dtype, sink);
-        let data = match data.header.dtype == result.dtype {
-            true => data.in_place(engine)?,
-            false => Data::spooled(data.header.with_dtype(result.dtype), data.label.clone(), converted)?,
-        };
-        Ok(Self { spread: Some(Spread::of_broadcast(result, data.header.shape())), data })
+        let spread = Some(Spread::of_broadcast(result, data.header.shape()));
+        Ok(Self { data: converted(data.rewindable(engine)?, result.dtype), spread })
     }
 
-    fn visit(&self, engine: &Engine, chunk: &Range<usize>, work: impl FnOnce(Elements) -> Result<()>) -> Result<()> {
-        self.data.visit_elements(
-            engine,
-            if self.spread.is_some() { 0..self.data.header.count() } else { chunk.clone() },
-            work,
-        )
-    }
-
-    /// The values for `tile`, out of the `elements` that were lent for its chunk.
-    fn values<'a, W: Pod>(
+    /// Calls `work` with stretches that make up `range`, and with the values for the tiles of each.
+    fn visit<W: Pod>(
         &self,
-        isa: Isa,
-        elements: &'a mut Elements,
-        tile: &Range<usize>,
+        engine: &Engine,
+        range: Range<usize>,
         dtype: DType,
-        room: &'a mut [W],
-    ) -> Operand<'a, W> {
-        let own = self.data.header.dtype;
-        match &self.spread {
-            Some(spread) => Operand::spread(
-                isa,
-                spread,
-                tile.clone(),
-                cast_slice(elements.get(&(0..self.data.header.count()))),
-                0,
-                room,
-            ),
-            None if own == dtype => Operand::Each(cast_slice(elements.tile(tile))),
-            None => {
-                let room = &mut room[..tile.len()];
-                kernel::convert(isa, own, elements.tile(tile), dtype, cast_slice_mut(room));
-                Operand::Each(room)
-            }
-        }
+        mut work: impl FnMut(Range<usize>, &mut Tiles<W>) -> Result<()>,
+    ) -> Result<()> {
+        let (isa, own, mut room) = (engine.isa, self.data.header.dtype, Buffer::<W>::new(engine.backend.tile()));
+        let Some(spread) = &self.spread else {
+            return self.data.visit_elements(engine, range.clone(), |mut elements| {
+                work(range, &mut |tile, take| {
+                    if own == dtype {
+                        return take(Operand::Each(cast_slice(elements.tile(tile))));
+                    }
+                    kernel::convert(isa, own, elements.tile(tile), dtype, cast_slice_mut(&mut room[..tile.len()]));
+                    take(Operand::Each(&room[..tile.len()]))
+                })
+            });
+        };
+        spread.windows(range).try_for_each(|window| {
+            self.data.visit(engine, window.values.clone(), |values| {
+                work(window.elements, &mut |tile, take| {
+                    take(Operand::spread(isa, spread, tile.clone(), cast_slice(values), window.values.start, &mut room))
+                })
+            })
+        })
     }
 }
 
-fn run<W: Pod>(engine: &Engine, which: Extremum, result: &Header, [a, b]: [&Side; 2], sink: &Sink) -> Result<()> {
-    let (isa, dtype) = (engine.isa, result.dtype);
-    engine.run_writing(Pass::new(Phase::Compute, result.count(), dtype.size()), dtype.size(), |chunk| {
-        let (mut out, mut rooms) = (Buffer::of::<W>(chunk.len()), Buffer::of::<W>(3 * engine.backend.tile()));
-        let [a_room, b_room, filled] = rooms.split::<W, 3>();
-        let mut compute = |mut left: Elements, mut right: Elements| {
-            for (tile, out) in pieces(chunk.clone(), filled.len()).zip(out.values().chunks_mut(filled.len())) {
-                let a = a.values(isa, &mut left, &tile, dtype, a_room).to_slice(&mut filled[..tile.len()]);
-                engine.backend.extremum(which, dtype, a, b.values(isa, &mut right, &tile, dtype, b_room), out)?;
-            }
-            Ok(())
-        };
-        a.visit(engine, &chunk, |left| b.visit(engine, &chunk, |right| compute(left, right)))?;
-        sink(chunk.start * dtype.size(), out.bytes())
+fn combine<W: Pod>(which: Extremum, result: &Header, a: Input, b: Input) -> Data {
+    let (dtype, sources) = (result.dtype, [a.data.clone(), b.data.clone()]);
+    Data::computed(result.clone(), &sources.each_ref(), move |engine, chunk, out| {
+        let (out, mut repeated): (&mut [W], _) = (cast_slice_mut(out), Buffer::new(engine.backend.tile()));
+        a.visit(engine, chunk.clone(), dtype, |range, left| {
+            b.visit(engine, range, dtype, |range, right| {
+                pieces(range, engine.backend.tile()).try_for_each(|tile| {
+                    let out = &mut out[tile.start - chunk.start..][..tile.len()];
+                    left(&tile, &mut |a| {
+                        let a = a.to_slice(&mut repeated[..tile.len()]);
+                        right(&tile, &mut |b| engine.backend.extremum(which, dtype, a, b, out))
+                    })
+                })
+            })
+        })
     })
 }

@@ -88,6 +88,16 @@ pub fn choose(model_type: &str, entries: &[Entry], selection: &Selection) -> Res
     };
     let (mut reasons, mut fused) = (Vec::new(), HashMap::new());
     for entry in entries {
+        // Sharded training saves such stand-ins for the weights that another process holds.
+        if let (Some(module), Ok(tensor)) = (entry.name.strip_suffix(".weight"), &entry.tensor)
+            && (tensor.header.count() == 0 || (is_linear(module) && tensor.header.shape().len() != 2))
+        {
+            bail!(
+                "{} is {}, a placeholder and not a weight; save the model with its weights gathered",
+                entry.name,
+                tensor.header
+            );
+        }
         let Some(module) = module_of(entry) else {
             reasons.push(Some("not a weight matrix"));
             continue;

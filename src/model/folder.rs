@@ -1,15 +1,13 @@
 //! Reading a model folder: its config, its shards, and the other files in it.
 
-use super::unpack;
+use super::{config::Config, unpack};
 use crate::engine::{Engine, Phase, Region};
-use crate::files::{Input, ensure_unique};
+use crate::files::{Auxiliary, Entry, Input, ensure_unique};
 use crate::format::{Format, Metadata, npz};
 use crate::tensor::DType;
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Map, Value};
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub const CONFIG: &str = "config.json";
@@ -17,15 +15,11 @@ pub const INDEX: &str = "model.safetensors.index.json";
 pub const QUANTIZATION: &str = "quantization_config";
 const SINGLE: &str = "model.safetensors";
 const MAX_JSON: u64 = 100_000_000;
-/// The same weights in other formats, which would contradict the new config.
-const OTHER_WEIGHTS: [&str; 11] =
-    ["safetensors", "bin", "pt", "pth", "ckpt", "h5", "msgpack", "ot", "onnx", "gguf", "tflite"];
-const SKIPPED_FOLDERS: [&str; 6] = [".git", ".cache", "onnx", "openvino", "coreml", "original"];
 
 pub struct Folder {
     pub(super) path: PathBuf,
-    pub(super) config: Map<String, Value>,
-    pub(super) index: Option<Map<String, Value>>,
+    pub(super) config: Config,
+    pub(super) index: Option<Config>,
     /// Each shard's file name and metadata.
     pub(super) shards: Vec<(String, Metadata)>,
     /// The shard that holds each stored tensor.
@@ -36,15 +30,18 @@ pub struct Folder {
     pub input: Input,
 }
 
-fn read_json(path: &Path) -> Result<Map<String, Value>> {
-    let read = || anyhow::Ok(serde_json::from_reader(BufReader::new(open_file(path)?.take(MAX_JSON)))?);
+pub(super) fn read_config(engine: &Engine, path: &Path) -> Result<Config> {
+    let read = || Config::parse(&std::io::read_to_string(engine.files_read.open_part(path)?.take(MAX_JSON))?);
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-pub(super) fn open_file(path: &Path) -> Result<File> {
-    // Opening a FIFO would wait forever.
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    Ok(File::open(path)?)
+/// Marks the layers that hold anything but floats, or every tensor if none does.
+fn mark_undecoded(entries: &mut [Entry], reason: &str) {
+    let layer = |entry: &Entry| entry.name.rsplit_once('.').unwrap_or_default().0.to_owned();
+    let coded: HashSet<String> = entries.iter().filter(|entry| !entry.is_float()).map(layer).collect();
+    for entry in entries.iter_mut().filter(|entry| coded.is_empty() || coded.contains(&layer(entry))) {
+        entry.mark(Auxiliary::Undecoded(reason.into()));
+    }
 }
 
 impl Folder {
@@ -58,10 +55,10 @@ impl Folder {
             path.join(CONFIG).symlink_metadata().is_ok(),
             "{label} is a folder, but not a model: it has no {CONFIG}"
         );
-        let config = read_json(&path.join(CONFIG))?;
+        let config = read_config(engine, &path.join(CONFIG))?;
         let has = |name: &str| path.join(name).symlink_metadata().is_ok();
         // transformers prefers the single file too.
-        let index = (!has(SINGLE) && has(INDEX)).then(|| read_json(&path.join(INDEX))).transpose()?;
+        let index = (!has(SINGLE) && has(INDEX)).then(|| read_config(engine, &path.join(INDEX))).transpose()?;
         if index.is_none() && !has(SINGLE) {
             let pickled = has("pytorch_model.bin") || has("pytorch_model.bin.index.json");
             ensure!(!pickled, "{}: {}", path.join("pytorch_model.bin").display(), npz::PICKLE);
@@ -75,8 +72,10 @@ impl Folder {
         for name in names {
             let label = path.join(name).display().to_string();
             let read = || {
-                let region = Region::of_file(open_file(&path.join(name)).context("cannot open this shard")?, &label)?;
-                ensure!(Format::sniff(region.bytes())? == Format::Safetensors, "it is not a safetensors file");
+                let file = engine.files_read.open_part(&path.join(name)).context("cannot open this shard")?;
+                let region = Region::of_file(file, &label)?;
+                let format = Format::sniff(&region.start(Format::MAGIC_LEN)?)?;
+                ensure!(format == Format::Safetensors, "it is not a safetensors file");
                 Input::of_region(engine, region, &label, None)
             };
             let Input { entries: found, metadata, .. } = read().with_context(|| label.clone())?;
@@ -91,10 +90,17 @@ impl Folder {
                 "{label}: {tensor} is missing from {shard}"
             );
         }
-        let quantization = config.get(QUANTIZATION).filter(|value| !value.is_null());
+        let quantization = Some(config.get(QUANTIZATION)).filter(|value| !value.is_null());
         let (entries, undecoded) = match quantization.map(unpack::Quantization::parse) {
-            Some(Ok(quantization)) => (quantization.join(engine, entries).with_context(|| label.clone())?, None),
-            Some(Err(reason)) => (entries, Some(format!("{label}: {reason:#}"))),
+            Some(Ok(quantization)) => {
+                entries.iter_mut().flat_map(|entry| &mut entry.tensor).for_each(|tensor| tensor.auxiliary = None);
+                (quantization.join(engine, entries).with_context(|| label.clone())?, None)
+            }
+            Some(Err(reason)) => {
+                let reason = format!("{label}: {reason:#}");
+                mark_undecoded(&mut entries, &reason);
+                (entries, Some(reason))
+            }
             None => (entries, None),
         };
         let input = Input::new(
@@ -103,52 +109,30 @@ impl Folder {
             entries,
             shards.first().map(|shard| shard.1.clone()).unwrap_or_default(),
         );
+        let undecoded = undecoded.or(input.undecoded().map(String::from));
         Ok(Self { path: path.into(), config, index, shards, homes, undecoded, input })
     }
 
     pub(super) fn is_quantized(&self) -> bool {
-        self.config.get(QUANTIZATION).is_some_and(|value| !value.is_null())
+        !self.config.get(QUANTIZATION).is_null()
     }
 
     /// The type that loaders give the model, if its config names one.
     pub(super) fn dtype(&self) -> Option<DType> {
-        let named = ["dtype", "torch_dtype"].iter().find_map(|&key| self.config.get(key)?.as_str()?.parse().ok());
+        let named = ["dtype", "torch_dtype"].iter().find_map(|&key| self.config.get(key).as_str()?.parse().ok());
         named.filter(|dtype: &DType| dtype.is_float())
     }
 
-    /// The files that are neither weights nor rewritten, relative to the folder and sorted.
-    pub(super) fn other_files(&self) -> Result<Vec<PathBuf>> {
-        let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-        while let Some(folder) = folders.pop() {
-            let full = self.path.join(&folder);
-            let real = full.canonicalize()?;
-            let looped = folder
-                .ancestors()
-                .skip(1)
-                .any(|above| self.path.join(above).canonicalize().is_ok_and(|above| above.starts_with(&real)));
-            ensure!(!looped, "{} links to a folder that holds it", full.display());
-            for entry in fs::read_dir(&full).with_context(|| format!("cannot read {}", full.display()))? {
-                let name = entry?.file_name();
-                let text = name.to_string_lossy();
-                let extension = text.trim_end_matches(".index.json").rsplit_once('.').unwrap_or_default().1;
-                let is_weights = OTHER_WEIGHTS.contains(&extension) && text != "training_args.bin";
-                let rewritten = text == CONFIG || is_weights || self.shards.iter().any(|shard| shard.0 == text);
-                match (full.join(&name).is_dir(), folder.as_os_str().is_empty()) {
-                    (true, _) if SKIPPED_FOLDERS.contains(&&*text) => {}
-                    (true, _) => folders.push(folder.join(name)),
-                    (false, true) if rewritten => {}
-                    (false, _) => files.push(folder.join(name)),
-                }
-            }
-        }
-        files.sort();
-        Ok(files)
+    /// The names of the files that a new folder gets new versions of.
+    pub(super) fn own_files(&self) -> impl Iterator<Item = &str> {
+        let shards = self.shards.iter().map(|(name, _)| name.as_str());
+        [CONFIG].into_iter().chain(self.index.as_ref().map(|_| INDEX)).chain(shards)
     }
 }
 
 /// Each tensor's name with that of its shard.
-fn weight_map(index: &Map<String, Value>) -> Result<Vec<(&str, &str)>> {
-    let map = index.get("weight_map").and_then(Value::as_object).context("it has no weight_map")?;
+fn weight_map(index: &Config) -> Result<Vec<(&str, &str)>> {
+    let map = index.get("weight_map").as_object().context("it has no weight_map")?;
     let mut pairs = Vec::new();
     for (tensor, shard) in map {
         let plain =

@@ -4,7 +4,7 @@ use super::family;
 use crate::engine::{Buffer, Engine, Sink, lock};
 use crate::files::{Entry, Part, Step, Transform};
 use crate::kernel::{self, scalar::Stored};
-use crate::quant::{Precision, Request, Style};
+use crate::quant::{Overflow, Precision, Request, Style};
 use crate::tensor::{CodeType, DType, Grouping, Header, Order};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
@@ -37,8 +37,11 @@ impl Layout {
         let other_options =
             request.given.is_some() || request.like.is_some() || request.precision.is_some() || grouping.axis.is_some();
         ensure!(
-            !(other_options || request.narrow || request.saturate),
-            "a model folder takes no --scale, --params, --like, --precision, --axis, --narrow or --nonfinite"
+            !(other_options
+                || request.narrow
+                || request.saturate
+                || request.overflow.is_some_and(|it| it != Overflow::Saturate)),
+            "a model folder takes no --scale, --params, --like, --precision, --axis, --narrow, --overflow or --nonfinite"
         );
         let block = match (code.is_signed(), code.bits()) {
             (true, 8) if symmetric && grouping.block.is_none() => None,
@@ -129,12 +132,12 @@ impl Layout {
         let symmetric = self.symmetric;
         let run = move |engine: &Engine, sinks: &[&Sink]| {
             let codes = |offset: usize, codes: &[u8]| {
-                let mut packed = Buffer::new(codes.len() / 2);
+                let mut packed: Buffer = Buffer::new(codes.len() / 2);
                 kernel::pack(engine.isa, codes, bits, packed.bytes());
                 sinks[0](offset / 2, packed.bytes())
             };
             let scales = |offset: usize, singles: &[u8]| {
-                let mut stored = Buffer::new(singles.len() / 4 * scale_dtype.size());
+                let mut stored: Buffer = Buffer::new(singles.len() / 4 * scale_dtype.size());
                 kernel::convert(engine.isa, DType::F32, singles, scale_dtype, stored.bytes());
                 sinks[1](offset / 4 * scale_dtype.size(), stored.bytes())
             };
@@ -153,6 +156,14 @@ impl Layout {
             sinks[3](0, bytemuck::cast_slice(&lock(&words)))
         };
         let action = format!("quantize to {self}");
-        Ok(Step { name: entry.name.clone(), action, bytes: entry.bytes(), parts, codes: None, run: Box::new(run) })
+        Ok(Step {
+            name: entry.name.clone(),
+            action,
+            bytes: entry.bytes(),
+            parts,
+            is_copy: false,
+            codes: None,
+            run: Box::new(run),
+        })
     }
 }

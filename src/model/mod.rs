@@ -1,8 +1,11 @@
 //! Model folders in the compressed-tensors layout, which transformers and vLLM load.
 
+mod config;
+mod extras;
 mod family;
 mod folder;
 mod layout;
+mod targets;
 mod unpack;
 mod write;
 

@@ -1,7 +1,8 @@
 //! Reading compressed-tensors layers, whoever wrote them, as codes with parameters.
 
+use super::targets::Targets;
 use crate::engine::{Buffer, Data, Engine, Pass, Phase};
-use crate::files::{Entry, Params, Tensor};
+use crate::files::{Auxiliary, Entry, Params, Tensor};
 use crate::kernel;
 use crate::tensor::{CodeType, DType, Grouping, Header, Order, Scheme, bracketed};
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +14,9 @@ use std::num::NonZeroUsize;
 #[derive(Deserialize)]
 pub struct Quantization {
     format: String,
-    config_groups: BTreeMap<String, Group>,
+    #[serde(default, deserialize_with = "in_order")]
+    config_groups: Vec<Group>,
+    ignore: Option<Vec<String>>,
     sparsity_config: Option<Sparsity>,
     transform_config: Option<BTreeMap<String, Value>>,
 }
@@ -25,6 +28,7 @@ struct Sparsity {
 
 #[derive(Deserialize)]
 struct Group {
+    targets: Vec<String>,
     weights: Option<Weights>,
 }
 
@@ -38,9 +42,21 @@ struct Weights {
     group_size: Option<i64>,
 }
 
-/// What stands beside a layer's codes. The scales of activations mean nothing once the weights are floats.
-const COMPANIONS: &str =
-    "weight_scale weight_shape weight_zero_point input_scale input_zero_point output_scale output_zero_point";
+fn in_order<'de, D: serde::Deserializer<'de>>(groups: D) -> Result<Vec<Group>, D::Error> {
+    let groups = Option::<serde_json::Map<String, Value>>::deserialize(groups)?.unwrap_or_default();
+    groups.values().map(|group| Group::deserialize(group).map_err(serde::de::Error::custom)).collect()
+}
+
+/// What stands beside a layer's codes.
+const COMPANIONS: &str = "weight_scale weight_shape weight_zero_point";
+
+/// Whether `name` ends that of a parameter for quantizing activations, or the attention's queries and cache.
+fn is_for_activations(name: &str) -> bool {
+    name.split_once('_').is_some_and(|(of, what)| {
+        ["input", "output", "q", "k", "v", "kv"].contains(&of)
+            && ["scale", "zero_point", "global_scale"].contains(&what)
+    })
+}
 
 impl Quantization {
     /// Fails for a kind of quantization that we cannot decode.
@@ -51,7 +67,7 @@ impl Quantization {
             "it is quantized with {method}, and only compressed-tensors can be decoded"
         );
         let this = Self::deserialize(config).context("its quantization_config is damaged")?;
-        let known = ["pack-quantized", "int-quantized", "naive-quantized", "mixed-precision"];
+        let known = ["dense", "pack-quantized", "int-quantized", "naive-quantized", "mixed-precision"];
         ensure!(known.contains(&&*this.format), "the format {} cannot be decoded", this.format);
         let dense = this
             .sparsity_config
@@ -72,12 +88,16 @@ impl Quantization {
     }
 
     fn schemes(&self) -> impl Iterator<Item = &Weights> {
-        self.config_groups.values().filter_map(|group| group.weights.as_ref())
+        self.config_groups.iter().filter_map(|group| group.weights.as_ref())
     }
 
     /// Replaces the tensors of each quantized layer by one `weight` of codes.
     pub fn join(&self, engine: &Engine, entries: Vec<Entry>) -> Result<Vec<Entry>> {
         let by_name: HashMap<&str, &Entry> = entries.iter().map(|entry| (&*entry.name, entry)).collect();
+        let groups =
+            self.config_groups.iter().flat_map(|group| group.targets.iter().map(move |target| (target, group)));
+        let targets = Targets::new(groups)?;
+        let ignored = Targets::new(self.ignore.iter().flatten().map(|target| (target, ())))?;
         let mut joined = Vec::new();
         for entry in &entries {
             let (module, last) = entry.name.rsplit_once('.').unwrap_or_default();
@@ -85,13 +105,19 @@ impl Quantization {
                 |part: &str| by_name.get(&*format!("{module}.{part}")).map(|entry| entry.supported()).transpose();
             let plain = find("weight").ok().flatten().filter(|weight| weight.header.dtype == DType::I8);
             let packed = find("weight_packed")?;
-            if packed.or(plain).is_none()
-                || !(last.starts_with("weight") || COMPANIONS.split(' ').any(|known| known == last))
-            {
-                joined.push(entry.clone());
+            if packed.or(plain).is_none() || !last.starts_with("weight") {
+                let mut entry = entry.clone();
+                // Weights that were calibrated but not compressed are floats, whose scales serve the runtime alone.
+                if is_for_activations(last) || COMPANIONS.split(' ').any(|known| known == last) {
+                    entry.mark(Auxiliary::Activations);
+                }
+                joined.push(entry);
             } else if last == if packed.is_some() { "weight_packed" } else { "weight" } {
-                let codes = self
-                    .layer(engine, entry.supported()?, packed.is_some(), &find)
+                let weights = targets.find(module).filter(|_| ignored.find(module).is_none());
+                let weights = weights.and_then(|group| group.weights.as_ref()).with_context(|| {
+                    format!("{module} is stored as codes, but the config's targets and ignore leave it unquantized")
+                })?;
+                let codes = Self::layer(engine, weights, entry.supported()?, packed.is_some(), &find)
                     .with_context(|| module.to_owned())?;
                 joined.push(Entry::new(format!("{module}.weight"), codes));
             } else if !COMPANIONS.split(' ').any(|known| known == last) {
@@ -102,8 +128,8 @@ impl Quantization {
     }
 
     fn layer<'a>(
-        &self,
         engine: &Engine,
+        weights: &Weights,
         stored: &Tensor,
         packed: bool,
         find: &dyn Fn(&str) -> Result<Option<&'a Tensor>>,
@@ -120,21 +146,22 @@ impl Quantization {
         };
         let header = Header::new(DType::I8, shape, Order::C)?;
         let &[rows, columns] = header.shape() else { bail!("the weight is not a matrix") };
-        // The shapes tell which of the config's schemes this layer has.
-        let fitting = self.schemes().find_map(|weights| {
-            let block = weights.group_size.and_then(|size| NonZeroUsize::new(size.try_into().ok()?));
-            let (grouping, scales) = match (weights.strategy.as_deref(), block) {
-                (Some("channel"), _) => (Grouping { axis: Some(0), block: None }, rows),
-                (_, Some(size)) => (Grouping { axis: Some(1), block }, rows * columns.div_ceil(size.get())),
-                _ => (Grouping::default(), 1),
-            };
-            let words = [rows, columns.div_ceil(32 / weights.num_bits as usize)];
-            let fits = scales == scale.header.count() && (!packed || stored.header.shape() == words);
-            fits.then_some((weights, grouping))
-        });
-        let (weights, grouping) = fitting.with_context(|| {
-            format!("no scheme of the config fits {} with the scales {}", stored.header, scale.header)
-        })?;
+        let block = weights.group_size.and_then(|size| NonZeroUsize::new(size.try_into().ok()?));
+        let (grouping, scales) = match (weights.strategy.as_deref(), block) {
+            (Some("channel"), _) | (None, None) if weights.strategy.is_some() || weights.group_size == Some(-1) => {
+                (Grouping { axis: Some(0), block: None }, rows)
+            }
+            (_, Some(size)) => (Grouping { axis: Some(1), block }, rows * columns.div_ceil(size.get())),
+            _ => (Grouping::default(), 1),
+        };
+        let words = [rows, columns.div_ceil(32 / weights.num_bits as usize)];
+        ensure!(
+            scales == scale.header.count() && (!packed || stored.header.shape() == words),
+            "the config makes it int{} {grouping}, which does not fit {} with the scales {}",
+            weights.num_bits,
+            stored.header,
+            scale.header
+        );
         let (bits, parameter) = (weights.num_bits, grouping.resolve(header.shape())?.parameter(&header, DType::I8));
         let zero_point = match find("weight_zero_point")? {
             Some(zeros) if zeros.header.dtype == DType::I32 => Some(unpacked_down(zeros, bits, rows, &parameter)?),
@@ -165,10 +192,10 @@ fn unpacked(words: &Tensor, bits: u32, header: Header) -> Result<Tensor> {
                 data.visit(engine, rows.start * width..rows.end * width, |bytes| {
                     // A row's padding is overwritten by the next row.
                     let each = bytes.chunks(4 * width).zip((0..).step_by(columns));
-                    each.for_each(|(row, start)| kernel::unpack(engine.isa, row, bits, &mut codes.bytes()[start..]));
+                    each.for_each(|(row, start)| kernel::unpack(engine.isa, row, bits, &mut codes[start..]));
                     Ok(())
                 })?;
-                sink(rows.start * columns, &codes.bytes()[..rows.len() * columns])
+                sink(rows.start * columns, &codes[..rows.len() * columns])
             })
         })
     }))

@@ -1,6 +1,8 @@
 //! Writing a model folder: all of it, or one shard, or all but the shards.
 
-use super::folder::{CONFIG, Folder, INDEX, QUANTIZATION, open_file};
+use super::config::Config;
+use super::extras::Extras;
+use super::folder::{CONFIG, Folder, INDEX, QUANTIZATION};
 use super::{Layout, family};
 use crate::engine::os::{self, Pending};
 use crate::engine::{Engine, Phase};
@@ -8,13 +10,13 @@ use crate::files::{Archive, Entry, Place, Selection, Step, Target, Transform};
 use crate::format::{Format, Metadata};
 use crate::quant::Dequantizer;
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Map, Value};
+use serde_json::Map;
 use std::path::{Path, PathBuf};
 
 /// A model folder with what becomes of each of its tensors.
 pub struct Conversion<'a> {
     source: &'a Folder,
-    config: Map<String, Value>,
+    config: Config,
     /// The steps of each shard.
     shards: Vec<Vec<Step>>,
 }
@@ -22,15 +24,15 @@ pub struct Conversion<'a> {
 impl<'a> Conversion<'a> {
     pub fn quantize(source: &'a Folder, layout: &Layout, selection: &Selection) -> Result<Self> {
         let (label, entries) = (&source.input.label, &source.input.entries);
+        if let Some(reason) = &source.undecoded {
+            bail!("{reason}; quantize the original model instead");
+        }
         let has_codes = entries.iter().any(|entry| entry.tensor.as_ref().is_ok_and(|tensor| tensor.params.is_some()));
         ensure!(!source.is_quantized() && !has_codes, "{label} is already quantized; run `quantool dequantize` first");
-        let model_type = source.config.get("model_type").and_then(Value::as_str).unwrap_or_default();
+        let model_type = source.config.get("model_type").as_str().unwrap_or_default();
         let reasons = family::choose(model_type, entries, selection).with_context(|| label.clone())?;
         let mut config = source.config.clone();
-        config.insert(
-            QUANTIZATION.into(),
-            layout.config(model_type, entries.iter().zip(reasons.iter().map(Option::is_none))),
-        );
+        config.set(QUANTIZATION, layout.config(model_type, entries.iter().zip(reasons.iter().map(Option::is_none))));
         Self::new(source, config, reasons, |entry| layout.step(entry, source.dtype()))
     }
 
@@ -42,9 +44,9 @@ impl<'a> Conversion<'a> {
             entry.tensor.as_ref().map_or(Some("not quantized"), |it| Dequantizer::default().declines(it))
         };
         let reasons: Vec<_> = source.input.entries.iter().map(declines).collect();
-        ensure!(reasons.contains(&None), "{} is not quantized", source.input.label);
+        ensure!(reasons.contains(&None) || source.is_quantized(), "{} is not quantized", source.input.label);
         let mut config = source.config.clone();
-        config.shift_remove(QUANTIZATION);
+        config.remove(QUANTIZATION);
         Self::new(source, config, reasons, |entry| {
             let tensor = entry.supported()?;
             let dtype = source.dtype().or(tensor.params.as_ref().map(|params| params.scale.header.dtype));
@@ -60,12 +62,14 @@ impl<'a> Conversion<'a> {
     /// `reasons` says why each entry is copied, or that `convert` takes it.
     fn new(
         source: &'a Folder,
-        config: Map<String, Value>,
+        config: Config,
         reasons: Vec<Option<&str>>,
         convert: impl Fn(&Entry) -> Result<Step>,
     ) -> Result<Self> {
         let mut shards: Vec<Vec<Step>> = source.shards.iter().map(|_| Vec::new()).collect();
-        for (entry, reason) in source.input.entries.iter().zip(reasons) {
+        // The parameters of activations mean nothing without the config that they came with.
+        for (entry, reason) in source.input.entries.iter().zip(reasons).filter(|(entry, _)| !entry.is_for_activations())
+        {
             let home = ["", "_packed", ".codes"]
                 .iter()
                 .find_map(|suffix| source.homes.get(&format!("{}{suffix}", entry.name)));
@@ -96,7 +100,7 @@ impl<'a> Conversion<'a> {
         self.shards.iter().enumerate().map(size).sum()
     }
 
-    fn index(&self, mut index: Map<String, Value>) -> Result<Map<String, Value>> {
+    fn index(&self, mut index: Config) -> Result<Config> {
         let (mut homes, mut total) = (Map::new(), 0);
         for (steps, (shard, _)) in self.shards.iter().zip(&self.source.shards) {
             for part in steps.iter().flat_map(|step| &step.parts) {
@@ -109,9 +113,10 @@ impl<'a> Conversion<'a> {
             }
         }
         homes.sort_keys();
-        let mut metadata = index.get("metadata").and_then(Value::as_object).cloned().unwrap_or_default();
+        let mut metadata = index.get("metadata").as_object().cloned().unwrap_or_default();
         metadata.insert("total_size".into(), total.into());
-        index.extend([("metadata".into(), metadata.into()), ("weight_map".into(), homes.into())]);
+        index.set("metadata", metadata.into());
+        index.set("weight_map", homes.into());
         Ok(index)
     }
 
@@ -132,43 +137,54 @@ impl<'a> Conversion<'a> {
         let index = self.source.shards.iter().position(|(name, _)| shard.file_name() == Some(name.as_ref()));
         let index =
             index.with_context(|| format!("{} has no shard named {}", self.source.input.label, shard.display()))?;
-        let replaces = self.source.shards.iter().any(|(name, _)| os::is_same_file(path, &self.source.path.join(name)));
-        ensure!(
-            !replaces,
-            "{} is a shard of the input, whose config would no longer fit; write to another folder",
-            path.display()
-        );
-        let targets = [(index, Place::new(path).create(&[])?.for_container())];
+        let targets = [(index, Place::new(path).create(engine, &[])?.for_container())];
         self.fill(engine, &targets)?;
-        Target::commit(engine, targets.map(|(_, target)| target), None).map(|()| &self.shards[index][..])
+        Target::commit(engine, targets.map(|(_, target)| target), &[]).map(|()| &self.shards[index][..])
     }
 
-    pub fn write_folder(&self, engine: &Engine, path: &Path, with_shards: bool) -> Result<()> {
+    pub fn write_folder(&self, engine: &Engine, path: &Path, extras: &Extras, with_shards: bool) -> Result<()> {
         let label = path.display();
         // Components leave out a final slash, which would hide a link.
-        let real = os::follow_links(&std::path::absolute(path)?.components().collect::<PathBuf>());
-        let free = real.read_dir().map_or(!real.exists(), |mut entries| entries.next().is_none());
-        ensure!(free, "{label} exists and is not an empty folder; remove it, or choose another name");
-        let create = |name: &Path| Pending::beside(&real, name.into()).with_context(|| format!("cannot write {label}"));
-        let target = |name: &str| Target::of_pending(create(name.as_ref())?, path.join(name).display().to_string());
+        let real =
+            os::link_chain(&std::path::absolute(path)?.components().collect::<PathBuf>()).last().unwrap_or_default();
+        ensure!(os::is_vacant(&real), "{label} exists and is not an empty folder; remove it, or choose another name");
+        let create = |name: &Path| {
+            let originals = name.ancestors().filter_map(|above| self.source.path.join(above).metadata().ok());
+            Pending::for_folder(&real, name, &Vec::from_iter(originals))
+                .with_context(|| format!("cannot write {label}"))
+        };
+        let target = |name: &Path| {
+            create(name).map(|(pending, file)| Target::of_pending(pending, file, path.join(name).display().to_string()))
+        };
         let mut files = Vec::new();
-        for name in self.source.other_files()? {
-            let (source, copy) = (self.source.path.join(&name), create(&name)?);
-            let copied = open_file(&source).and_then(|mut file| Ok(std::io::copy(&mut file, &mut copy.file()?)?));
+        let mut finish = |target: Target| {
+            files.extend(target.finish(engine)?);
+            files.last_mut().map_or(Ok(()), Pending::step_aside).with_context(|| format!("cannot write {label}"))
+        };
+        for name in &extras.copied {
+            let (source, (pending, copy)) = (self.source.path.join(name), create(name)?);
+            let copied =
+                engine.files_read.open_part(&source).and_then(|mut file| Ok(std::io::copy(&mut file, &mut &*copy)?));
             copied.with_context(|| format!("cannot copy {} to {label}", source.display()))?;
-            files.push(copy);
+            finish(Target::of_pending(pending, copy, path.join(name).display().to_string()))?;
         }
+        let mut shards = self.source.shards.iter().enumerate().filter(|_| with_shards).peekable();
+        while shards.peek().is_some() {
+            // As many are written together as there are descriptors for.
+            let mut targets: Vec<(usize, Target)> = Vec::new();
+            let crowded = |(_, target): &(usize, Target)| target.pending.iter().any(Pending::crowds_out_others);
+            while let Some((shard, (name, _))) = shards.next_if(|_| !targets.last().is_some_and(crowded)) {
+                targets.push((shard, target(name.as_ref())?));
+            }
+            self.fill(engine, &targets)?;
+            targets.into_iter().try_for_each(|(_, target)| finish(target))?;
+        }
+        // The config comes last, since it is what makes a folder a model.
         let index = self.source.index.clone().map(|index| self.index(index)).transpose()?;
-        for (name, json) in [(CONFIG, &self.config)].into_iter().chain(index.as_ref().map(|index| (INDEX, index))) {
-            let target = target(name)?;
-            target.ordered.write((serde_json::to_string_pretty(json)? + "\n").as_bytes())?;
-            files.extend(target.finish(engine)?);
-        }
-        let shards = self.source.shards.iter().enumerate().filter(|_| with_shards);
-        let targets: Vec<_> = shards.map(|(shard, (name, _))| Ok((shard, target(name)?))).collect::<Result<_>>()?;
-        self.fill(engine, &targets)?;
-        for (_, target) in targets {
-            files.extend(target.finish(engine)?);
+        for (name, json) in index.iter().map(|index| (INDEX, index)).chain([(CONFIG, &self.config)]) {
+            let target = target(name.as_ref())?;
+            target.ordered.write(json.to_text().as_bytes())?;
+            finish(target)?;
         }
         engine.timed(Phase::Commit, || os::commit_folder(files, &real))
     }

@@ -39,7 +39,7 @@ impl Quantizer {
         let headers = [&scale, &scale.with_dtype(self.scheme.code.storage())];
         ParamsFile::write(target, (&self.scheme, headers), false, |sinks| {
             with_real!(double, T => {
-                Deriver::<T>::new(self, derivation).table(engine, &samples, scale.count(), sinks)?;
+                Deriver::<T>::new(self, derivation).lookup(engine, &samples, scale.count(), sinks)?;
             });
             Ok(0)
         })

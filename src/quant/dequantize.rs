@@ -1,14 +1,14 @@
 //! `dequantize`.
 
-use super::{Given, Precision, Table};
-use crate::engine::{Engine, Sink};
+use super::table::Expansion;
+use super::{Given, Precision};
+use crate::engine::{Buffer, Data, Engine, Phase};
 use crate::files::{Tensor, Transform, Work};
 use crate::kernel::{Working, with_real};
-use crate::math::{convert_checked, map_tiles};
+use crate::math::convert_checked;
 use crate::tensor::{CodeType, DType, Grouping, Header, Spread};
 use anyhow::{Context, Result, ensure};
 use bytemuck::{cast_slice, cast_slice_mut};
-use std::ops::Range;
 
 #[derive(Clone, Default)]
 pub struct Dequantizer {
@@ -17,12 +17,14 @@ pub struct Dequantizer {
     pub grouping: Grouping,
     pub precision: Option<Precision>,
     pub dtype: Option<DType>,
+    /// The type of codes whose parameters do not name one, if they do not fill their storage.
+    pub code: Option<CodeType>,
 }
 
-/// Turns the codes of one tensor into values, once its parameters are loaded.
+/// Turns the codes of one tensor into values.
+#[derive(Clone)]
 pub struct Decoder {
     given: Given,
-    codes: DType,
     /// The header of a parameter, whose type is the working one.
     parameter: Header,
     spread: Spread,
@@ -45,13 +47,17 @@ impl Dequantizer {
                     scheme.code
                 );
             }
-            let working =
-                Precision::working(self.precision, if given.has_double_scale() { DType::F64 } else { DType::F32 });
+            let code = given.scheme.map(|scheme| scheme.code).or(self.code);
+            let wide = code.map_or(codes.precision(), CodeType::bits) > DType::F32.precision();
+            let working = Precision::working(
+                self.precision,
+                if wide || given.has_double_scale() { DType::F64 } else { DType::F32 },
+            );
             let grouping = given.grouping(self.grouping)?;
             let parameter = given.check_shapes(header, grouping, working)?;
             let spread = Spread::of_groups(header, grouping.resolve(header.shape())?);
             let zero_points = given.scheme.map_or(plain, |scheme| scheme.zero_points());
-            Ok(Decoder { given, codes, parameter, spread, zero_points })
+            Ok(Decoder { given, parameter, spread, zero_points })
         };
         plan().with_context(|| tensor.label.clone())
     }
@@ -62,33 +68,28 @@ impl Decoder {
         self.parameter.dtype
     }
 
-    pub fn table<T: Working>(&self, engine: &Engine) -> Result<Table<T>> {
-        self.given.table(engine, &self.parameter, self.zero_points, true)
+    /// The values of `codes`, as `dtype`.
+    pub fn values(&self, engine: &Engine, codes: Data, dtype: DType) -> Result<Data> {
+        with_real!(self.working() == DType::F64, T => self.values_in::<T>(engine, codes, dtype))
     }
 
-    /// Writes the values of `codes`, the elements in `tile`.
-    pub fn decode<T: Working>(
-        &self,
-        engine: &Engine,
-        table: &Table<T>,
-        (tile, codes): (&Range<usize>, &[u8]),
-        rooms: [&mut [T]; 2],
-        out: &mut [T],
-    ) -> Result<()> {
-        let [a, b] = rooms;
-        engine.backend.dequantize(self.codes, codes, table.rows().operands(engine.isa, &self.spread, tile, [a, b]), out)
-    }
-
-    fn run<T: Working>(&self, engine: &Engine, tensor: &Tensor, dtype: DType, sink: &Sink) -> Result<()> {
-        let (table, data) = (self.table::<T>(engine)?, tensor.open(engine)?);
-        map_tiles::<T, 3>(engine, &data, (dtype, sink), |tile, codes, [a, b, values], out| {
-            if dtype == T::DTYPE {
-                return self.decode(engine, &table, (tile, codes), [a, b], cast_slice_mut(out));
-            }
-            let values = &mut values[..tile.len()];
-            self.decode(engine, &table, (tile, codes), [a, b], values)?;
-            convert_checked(engine.isa, (&data, tile.start), T::DTYPE, cast_slice(values), dtype, out)
-        })
+    fn values_in<T: Working>(&self, engine: &Engine, codes: Data, dtype: DType) -> Result<Data> {
+        let (lookup, spread) =
+            (self.given.lookup::<T>(engine, &self.parameter, self.zero_points, true)?, self.spread.clone());
+        Ok(codes.clone().map(dtype, move |engine, mut chunk| {
+            let (mut expansion, mut values) = (Expansion::new(chunk.tile_len), Buffer::<T>::new(chunk.tile_len));
+            lookup.each_window(engine, &spread, chunk.range.clone(), |window, table| {
+                chunk.each_tile(window, |tile, bytes, out| {
+                    let params = expansion.of(engine.isa, table, &spread, tile);
+                    if dtype == T::DTYPE {
+                        return engine.backend.dequantize(codes.header.dtype, bytes, params, cast_slice_mut(out));
+                    }
+                    let values = &mut values[..tile.len()];
+                    engine.backend.dequantize(codes.header.dtype, bytes, params, values)?;
+                    convert_checked(engine.isa, (&codes, tile.start), T::DTYPE, cast_slice(values), dtype, out)
+                })
+            })
+        }))
     }
 }
 
@@ -102,8 +103,7 @@ impl Transform for Dequantizer {
         let (decoder, tensor) = (self.decoder(tensor)?, tensor.clone());
         let dtype = self.dtype.unwrap_or(decoder.working());
         Ok(Work::new(format!("dequantize to {dtype}"), tensor.header.with_dtype(dtype), move |engine, sink| {
-            let double = decoder.working() == DType::F64;
-            with_real!(double, T => decoder.run::<T>(engine, &tensor, dtype, sink))
+            decoder.values(engine, tensor.open(engine)?, dtype)?.copy(engine, Phase::Compute, sink)
         }))
     }
 }

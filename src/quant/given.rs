@@ -1,9 +1,9 @@
 //! Parameters that the user gave, or that came with codes.
 
-use super::Table;
+use super::table::{Column, Lookup};
 use crate::engine::Engine;
 use crate::files::{Params, ParamsFile, Tensor};
-use crate::kernel::Working;
+use crate::kernel::{Working, first_outside};
 use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
 use anyhow::{Context, Result, bail, ensure};
 
@@ -45,13 +45,24 @@ impl Value {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
 
-    /// The values in the order of `parameter`, or just one if it serves for all.
-    fn load<T: Working>(&self, engine: &Engine, parameter: &Header) -> Result<Vec<T>> {
-        let data = match self {
-            Self::Number(number) => return Ok(vec![T::of(*number)]),
-            Self::Tensor(tensor) => tensor.in_order(parameter.order()).open(engine)?,
+    /// The values in the order of `parameter`. One that is not `valid` is an error, worded by `complaint`.
+    fn column<T: Working>(
+        &self,
+        engine: &Engine,
+        parameter: &Header,
+        valid: impl Fn(T) -> bool + Send + Sync + 'static,
+        complaint: impl Fn(T) -> String + Send + Sync + 'static,
+    ) -> Result<Column<T>> {
+        let isa = engine.isa;
+        let check = move |values: &[T]| {
+            first_outside(isa, values, |value| !valid(value)).map_or(Ok(()), |at| bail!(complaint(values[at])))
         };
-        data.to_vec(engine, if data.is_constant(engine)? { 1 } else { data.header.count() })
+        match self {
+            Self::Number(number) => check(&[T::of(*number)]).map(|()| Column::Held(vec![T::of(*number)])),
+            Self::Tensor(tensor) => {
+                Column::read(engine, tensor.in_order(parameter.order()).open(engine)?, Box::new(check))
+            }
+        }
     }
 
     fn subject(&self, what: &str) -> String {
@@ -112,43 +123,37 @@ impl Given {
     }
 
     /// Reads and checks the values. `zero_points` is their allowed range. A stored scale may be 0 if `decoding`.
-    pub fn table<T: Working>(
+    pub fn lookup<T: Working>(
         &self,
         engine: &Engine,
         parameter: &Header,
-        zero_points: (i32, i32),
+        (lo, hi): (i32, i32),
         decoding: bool,
-    ) -> Result<Table<T>> {
-        let factor: Vec<T> = self.scale.load(engine, parameter)?;
+    ) -> Result<Lookup<T>> {
         // A scale that only became 0 in the working type would silently erase its group.
         let zero_allowed = decoding && self.scale.tensor().is_some_and(|file| T::DTYPE.holds(file.header.dtype));
-        let valid = |scale: T| scale.is_finite() & ((scale > T::ZERO) | (zero_allowed & (scale == T::ZERO)));
-        if let Some(scale) = first_invalid(&factor, valid) {
-            bail!("{} is {scale:?} in {}, but must be positive and finite", self.scale.subject("scale"), T::DTYPE);
-        }
-        let (zero, (lo, hi)): (Vec<T>, _) = (self.zero_point.load(engine, parameter)?, zero_points);
-        let valid =
-            |zero: T| (zero >= T::of(lo.into())) & (zero <= T::of(hi.into())) & (zero + T::SHIFT - T::SHIFT == zero);
-        if let Some(zero) = first_invalid(&zero, valid) {
-            let allowed = if lo == hi {
-                "0 for codes of more than 16 bits".into()
-            } else {
-                format!("an integer from {lo} to {hi}")
+        let valid = move |scale: T| scale.is_finite() & ((scale > T::ZERO) | (zero_allowed & (scale == T::ZERO)));
+        let given = self.scale.clone();
+        let factor = self.scale.column(engine, parameter, valid, move |scale| {
+            format!("{} is {scale:?} in {}, but must be positive and finite", given.subject("scale"), T::DTYPE)
+        })?;
+        let valid = move |zero: T| {
+            (zero >= T::of(lo.into())) & (zero <= T::of(hi.into())) & (zero + T::SHIFT - T::SHIFT == zero)
+        };
+        let given = self.zero_point.clone();
+        let zero = self.zero_point.column(engine, parameter, valid, move |zero| {
+            let allowed = match lo == hi {
+                true => "0 for codes of more than 16 bits".into(),
+                false => format!("an integer from {lo} to {hi}"),
             };
-            bail!("{} is {}, but must be {allowed}", self.zero_point.subject("zero point"), zero.wide());
-        }
-        Ok(Table { factor, zero })
+            format!("{} is {}, but must be {allowed}", given.subject("zero point"), zero.wide())
+        })?;
+        Ok(Lookup { factor, zero })
     }
 
-    /// The table for making codes of `scheme` from `tensor`.
-    pub fn table_for<T: Working>(&self, engine: &Engine, tensor: &Tensor, scheme: &Scheme) -> Result<Table<T>> {
+    /// The parameters for making codes of `scheme` from `tensor`.
+    pub fn lookup_for<T: Working>(&self, engine: &Engine, tensor: &Tensor, scheme: &Scheme) -> Result<Lookup<T>> {
         let parameter = self.check_shapes(&tensor.header, scheme.grouping, T::DTYPE).context(tensor.label.clone())?;
-        self.table(engine, &parameter, scheme.zero_points(), false)
+        self.lookup(engine, &parameter, scheme.zero_points(), false)
     }
-}
-
-/// The check runs without a branch, so it is fast; only a failure is searched for.
-fn first_invalid<T: Copy>(values: &[T], valid: impl Fn(T) -> bool) -> Option<T> {
-    let all_valid = values.iter().fold(true, |all, &value| all & valid(value));
-    values.iter().copied().take_while(|_| !all_valid).find(|&value| !valid(value))
 }

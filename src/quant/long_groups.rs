@@ -35,16 +35,17 @@ impl Values<'_> {
         mut merge: impl FnMut(S) + Send,
     ) -> Result<usize> {
         // The samples are laid end to end, so that many small ones share a chunk and its state.
-        let (samples, mut bounds) = (&self.gathered.samples, vec![0]);
+        let (samples, mut bounds) = (&self.gathered.shares, vec![0]);
+        let positions = |sample| self.gathered.positions(sample, self.group..self.group + 1);
         for sample in samples {
-            bounds.push(bounds[bounds.len() - 1] + sample.spread.positions_of(self.group).len());
+            bounds.push(bounds[bounds.len() - 1] + positions(sample).len());
         }
         let of_chunk = |chunk: Range<usize>| {
             let (mut state, mut finite) = (fresh(), 0);
             let first = bounds.partition_point(|&bound| bound <= chunk.start) - 1;
             for index in (first..samples.len()).take_while(|&index| bounds[index] < chunk.end) {
                 let (sample, start, end) = (&samples[index], bounds[index], bounds[index + 1]);
-                let own = |place: usize| sample.spread.positions_of(self.group).start + place.clamp(start, end) - start;
+                let own = |place: usize| positions(sample).start + place.clamp(start, end) - start;
                 finite += self.each_tile(&sample.data, own(chunk.start)..own(chunk.end), |x| add(&mut state, x))?;
             }
             Ok((state, finite))
@@ -59,11 +60,11 @@ impl Values<'_> {
 
     /// Lends `range` a tile at a time, and returns how many of its values are finite.
     fn each_tile<T: Working>(&self, data: &Data, range: Range<usize>, mut work: impl FnMut(&[T])) -> Result<usize> {
-        let (isa, dtype, mut room) = (self.engine.isa, data.header.dtype, Buffer::of::<T>(TILE));
+        let (isa, dtype, mut room) = (self.engine.isa, data.header.dtype, Buffer::<T>::new(TILE));
         data.visit_elements(self.engine, range.clone(), |mut elements| {
             let mut finite = 0;
             for tile in pieces(range, TILE / 2) {
-                let (bytes, room) = (elements.tile(&tile), &mut room.values()[..tile.len()]);
+                let (bytes, room) = (elements.tile(&tile), &mut room[..tile.len()]);
                 if self.unclean {
                     kernel::load(isa, dtype, bytes, room);
                     finite += kernel::keep_finite(isa, room);
@@ -84,10 +85,8 @@ impl Values<'_> {
         count: impl Fn(&[T], &mut [u32]) + Sync,
     ) -> Result<(Vec<usize>, usize)> {
         let mut totals = vec![0; bins];
-        let merge = |mut bins: Buffer| {
-            totals.iter_mut().zip(bins.values::<u32>()).for_each(|(total, bin)| *total += *bin as usize)
-        };
-        let finite = self.fold(|| Buffer::zeroed::<u32>(bins), |bins, x| count(x, bins.values()), merge)?;
+        let merge = |bins: Buffer<u32>| totals.iter_mut().zip(&*bins).for_each(|(total, bin)| *total += *bin as usize);
+        let finite = self.fold(|| Buffer::zeroed(bins), |bins, x| count(x, bins), merge)?;
         Ok((totals, finite))
     }
 

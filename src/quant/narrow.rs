@@ -43,7 +43,7 @@ impl<T: Working> Deriver<'_, T> {
         if calibration == Calibration::MinMax || samples.iter().all(|sample| sample.data.header.count() == 0) {
             return Ok(());
         }
-        let gathered = Gathered::new(engine, self.quantizer, samples)?;
+        let gathered = Gathered::new::<T>(engine, self.quantizer, calibration, samples, count)?;
         let narrow = |groups: Range<usize>| {
             let places: Vec<usize> = groups.clone().map(|group| gathered.original(group)).collect();
             let peaks = lock(all);

@@ -1,22 +1,25 @@
 //! `quantize`: one pass where each chunk holds whole groups or the parameters are given, and otherwise two.
 
-use super::ranges::{Deriver, Sample, no_code};
-use super::table::{Rows, write_parameter};
-use super::{Calibration, Origin, Quantizer, Table};
+use super::damage::Damage;
+use super::ranges::{Deriver, Sample, ScanRoom, no_code};
+use super::table::{Expansion, Table};
+use super::{Calibration, Origin, Overflow, Quantizer};
 use crate::engine::{Buffer, Engine, Phase, Sink};
-use crate::files::{Codes, Tensor, Transform, Work};
+use crate::files::{Auxiliary, Codes, Tensor, Transform, Work};
 use crate::kernel::{self, BATCH, Working, pieces, with_real};
-use crate::math::{Noise, map_tiles};
+use crate::math::{Noise, culprit};
 use crate::tensor::{DType, Groups, Spread};
-use anyhow::{Context, Result};
-use bytemuck::cast_slice;
+use anyhow::{Context, Result, bail};
+use bytemuck::{bytes_of, cast_slice};
 use std::ops::Range;
+use std::sync::Arc;
 
 impl Transform for Quantizer {
     fn declines(&self, tensor: &Tensor) -> Option<&'static str> {
         match tensor.header.shape().len() {
             _ if tensor.params.is_some() => Some("already quantized"),
             _ if !tensor.header.dtype.is_float() => Some("not floating"),
+            _ if tensor.auxiliary == Some(Auxiliary::Activations) => Some("part of a quantization"),
             0 | 1 => Some("fewer than two dimensions"),
             _ => None,
         }
@@ -24,6 +27,9 @@ impl Transform for Quantizer {
 
     fn plan(&self, tensor: &Tensor) -> Result<Work> {
         tensor.ensure_plain()?;
+        if let Some(reason) = tensor.undecoded() {
+            bail!("{reason}; quantize the original instead, or --exclude the scales");
+        }
         let (header, working) = (&tensor.header, self.working(tensor.header.dtype));
         let groups = self.groups(header).with_context(|| tensor.label.clone())?;
         if let Origin::Given(given) = &self.origin {
@@ -35,6 +41,7 @@ impl Transform for Quantizer {
             action: format!("quantize to {}", self.scheme),
             header: header.with_dtype(self.scheme.code.storage()),
             codes: Some(Codes { scheme: self.scheme, scale: groups.parameter(header, working), given }),
+            is_copy: false,
             run: Box::new(move |engine, sinks| {
                 let (codes, params) = (sinks[0], [sinks[1], sinks[2]]);
                 with_real!(working == DType::F64, T => this.run::<T>(engine, &tensor, groups, codes, params))
@@ -55,100 +62,143 @@ impl Quantizer {
         let (header, storage) = (&tensor.header, self.scheme.code.storage());
         let count = groups.parameter(header, storage).count();
         let mut sample = Sample { data: tensor.open(engine)?, spread: Spread::of_groups(header, groups) };
-        let table: Table<T> = match &self.origin {
+        let lookup = match &self.origin {
             Origin::Given(given) => {
-                let table = given.table_for(engine, tensor, &self.scheme)?;
-                write_parameter(engine, &table.factor, 0..count, T::DTYPE, params[0])?;
-                write_parameter(engine, &table.zero, 0..count, storage, params[1])?;
-                if self.rule.multiply { table.reciprocal() } else { table }
+                let lookup = given.lookup_for::<T>(engine, tensor, &self.scheme)?;
+                lookup.write(engine, count, storage, params)?;
+                if self.rule.multiply { lookup.reciprocal() } else { lookup }
             }
             Origin::Derived(derivation) => {
                 let deriver = Deriver::new(self, derivation);
                 let whole_groups = header.count() > 0 && sample.spread.unit() <= sample.data.pass(Phase::Compute).chunk;
                 if whole_groups && derivation.calibration == Calibration::MinMax {
-                    return Coder::new(self, engine, &sample).derive_and_encode(&deriver, codes, params);
+                    let coder = Coder::new(self, sample);
+                    return coder.derive_and_encode(engine, &deriver, codes, params).map(|()| coder.report(engine));
                 }
                 sample.data = sample.data.rewindable(engine)?;
-                deriver.table(engine, std::slice::from_ref(&sample), count, params)?
+                deriver.lookup(engine, std::slice::from_ref(&sample), count, params)?
             }
         };
-        let (coder, dtype) = (Coder::new(self, engine, &sample), header.dtype);
-        let data = if dtype == T::DTYPE { &sample.data.at_any_address() } else { &sample.data };
-        map_tiles::<T, 4>(engine, data, (storage, codes), |tile, x, [wide, a, b, c], out| {
-            let x = if dtype == T::DTYPE { x } else { cast_slice(kernel::widened(engine.isa, dtype, x, wide)) };
-            coder.encode(tile, cast_slice(x), table.rows(), [a, b, c], out)
-        })
+        let (dtype, data) = (header.dtype, sample.data.clone());
+        let (coder, data) =
+            (Arc::new(Coder::new(self, sample)), if dtype == T::DTYPE { data.at_any_address() } else { data });
+        let shared = coder.clone();
+        let coded = data.map(storage, move |engine, mut chunk| {
+            let (mut wide, mut room) = (Buffer::<T>::new(chunk.tile_len), CodingRoom::new(chunk.tile_len));
+            lookup.each_window(engine, &shared.sample.spread, chunk.range.clone(), |window, table| {
+                chunk.each_tile(window, |tile, x, out| {
+                    let x = if dtype == T::DTYPE {
+                        x
+                    } else {
+                        cast_slice(kernel::widened(engine.isa, dtype, x, &mut wide))
+                    };
+                    shared.encode(engine, tile, cast_slice(x), table, &mut room, out)
+                })
+            })
+        });
+        coded.copy(engine, Phase::Compute, codes).map(|()| coder.report(engine))
     }
 }
 
-struct Coder<'a> {
-    quantizer: &'a Quantizer,
-    engine: &'a Engine,
-    sample: &'a Sample,
+/// Makes the codes of one tensor.
+struct Coder {
+    quantizer: Quantizer,
+    sample: Sample,
     noise: Noise,
+    damage: Damage,
 }
 
-impl<'a> Coder<'a> {
-    fn new(quantizer: &'a Quantizer, engine: &'a Engine, sample: &'a Sample) -> Self {
-        Self { quantizer, engine, sample, noise: Noise::new(quantizer.rule.mode, quantizer.seed, &sample.data.header) }
+/// What coding a tile needs besides its input and output.
+struct CodingRoom<T> {
+    expansion: Expansion<T>,
+    noise: Buffer<T>,
+}
+
+impl<T: Working> CodingRoom<T> {
+    fn new(tile_len: usize) -> Self {
+        Self { expansion: Expansion::new(tile_len), noise: Buffer::new(tile_len) }
+    }
+}
+
+impl Coder {
+    fn new(quantizer: &Quantizer, sample: Sample) -> Self {
+        let header = &sample.data.header;
+        let (noise, damage) = (Noise::new(quantizer.rule.mode, quantizer.seed, header), Damage::new(header.count()));
+        Self { quantizer: quantizer.clone(), sample, noise, damage }
+    }
+
+    fn report(&self, engine: &Engine) {
+        self.damage.report(engine, &self.sample.data.label, self.quantizer.overflow.is_some());
     }
 
     /// Writes the codes of `x`, the elements in `tile`.
     fn encode<T: Working>(
         &self,
+        engine: &Engine,
         tile: &Range<usize>,
         x: &[T::Bytes],
-        rows: Rows<T>,
-        [a, b, c]: [&mut [T]; 3],
+        table: Table<T>,
+        room: &mut CodingRoom<T>,
         out: &mut [u8],
     ) -> Result<()> {
-        let (isa, rule) = (self.engine.isa, &self.quantizer.rule);
-        let (params, noise) =
-            (rows.operands(isa, &self.sample.spread, tile, [a, b]), self.noise.of(isa, tile.clone(), c));
-        if self.engine.backend.quantize(rule, x, params, noise, out)? {
-            return Ok(());
+        let (isa, Quantizer { rule, scheme, overflow, .. }, data) = (engine.isa, &self.quantizer, &self.sample.data);
+        let params = room.expansion.of(isa, table, &self.sample.spread, tile);
+        let noise = self.noise.of(isa, tile.clone(), &mut room.noise);
+        if !engine.backend.quantize(rule, x, params, noise, out)? {
+            let x: &[T] = &bytemuck::pod_collect_to_vec(x);
+            return Err(no_code(data, tile.start, x, |at| rule.unrounded(x[at], params[0].at(at), params[1].at(at)).1));
         }
-        let x: &[T] = &bytemuck::pod_collect_to_vec(x);
-        let refused = |offset: usize| rule.unrounded(x[offset], params[0].at(offset), params[1].at(offset)).1;
-        Err(no_code(&self.sample.data, tile.start, x, refused))
+        if *overflow == Some(Overflow::Error)
+            && let Some(at) = kernel::first_overflow(isa, rule, x, params, noise)
+        {
+            let value = culprit(data, tile.start + at, T::DTYPE, bytes_of(&x[at]));
+            bail!("{value} is out of the range of {scheme}; use a wider --dtype or a larger scale");
+        }
+        self.damage.observe(rule, tile, x, params, noise);
+        Ok(())
     }
 
     /// Finds each group's parameters and codes while its values are in the cache.
-    fn derive_and_encode<T: Working>(&self, deriver: &Deriver<T>, codes: &Sink, params: [&Sink; 2]) -> Result<()> {
-        let (engine, isa, Sample { data, spread }) = (self.engine, self.engine.isa, self.sample);
-        let (dtype, storage, tile) = (data.header.dtype, self.quantizer.scheme.code.storage(), engine.backend.tile());
+    fn derive_and_encode<T: Working>(
+        &self,
+        engine: &Engine,
+        deriver: &Deriver<T>,
+        codes: &Sink,
+        params: [&Sink; 2],
+    ) -> Result<()> {
+        let (isa, Sample { data, spread }) = (engine.isa, &self.sample);
+        let (dtype, size) = (data.header.dtype, self.quantizer.scheme.code.storage().size());
         // Short tiles spread the fetching of the next batch over the encoding of this one.
-        let (batch_len, tile) = (tile.max(BATCH), tile / 4);
-        engine.run_writing(data.pass(Phase::Compute), storage.size(), |chunk| {
+        let (batch_len, tile_len) = (engine.backend.tile().max(BATCH), engine.backend.tile() / 4);
+        engine.run_writing(data.pass(Phase::Compute), size, |chunk| {
             let chunk = spread.cut(chunk.start)..spread.cut(chunk.end);
             if chunk.is_empty() {
                 return Ok(());
             }
             let groups = spread.groups_in(&chunk);
-            let (mut out, mut lists) = (Buffer::new(chunk.len() * storage.size()), Buffer::of::<T>(3 * groups.len()));
-            let (mut wide, mut rooms) = (Buffer::of::<T>(batch_len.max(spread.unit())), Buffer::of::<T>(3 * batch_len));
-            let [above, below, scales] = lists.split::<T, 3>();
-            let mut all = deriver.peaks(groups.clone(), [above, below]);
+            let [mut above, mut below, mut scales] = [(); 3].map(|()| Buffer::<T>::new(groups.len()));
+            let (mut out, mut wide) = (Buffer::new(chunk.len() * size), Buffer::new(batch_len.max(spread.unit())));
+            let (mut scan_room, mut coding_room) = (ScanRoom::new(), CodingRoom::new(tile_len));
+            let mut all = deriver.peaks(groups.clone(), &mut above, &mut below);
             data.visit_elements(engine, chunk.clone(), |mut elements| {
                 let stored = elements.stored;
                 for batch in spread.batches(chunk.clone(), batch_len) {
-                    let x = kernel::widened(isa, dtype, elements.get(&batch), wide.values());
+                    let x = kernel::widened(isa, dtype, elements.get(&batch), &mut wide);
                     let own = spread.groups_in(&batch);
                     let (mut peaks, scales) =
                         (all.part(own.clone()), &mut scales[own.start - groups.start..][..own.len()]);
-                    deriver.observe(isa, self.sample, batch.start, x, &mut peaks, rooms.values())?;
-                    deriver.settle(isa, &data.label, &mut peaks, scales)?;
-                    for (tile, x) in pieces(batch.clone(), tile).zip(x.chunks(tile)) {
+                    deriver.observe(isa, &self.sample, batch.start, x, &mut peaks, &mut scan_room)?;
+                    let table = deriver.settle(isa, &data.label, peaks, scales)?;
+                    for (tile, x) in pieces(batch.clone(), tile_len).zip(x.chunks(tile_len)) {
                         stored.fetch_ahead(&tile, batch.len());
-                        let out = &mut out.bytes()[(tile.start - chunk.start) * storage.size()..]
-                            [..tile.len() * storage.size()];
-                        self.encode(&tile, cast_slice(x), peaks.rows(&deriver.recipe), rooms.split(), out)?;
+                        let out = &mut out[(tile.start - chunk.start) * size..][..tile.len() * size];
+                        self.encode(engine, &tile, cast_slice(x), table, &mut coding_room, out)?;
                     }
                 }
                 Ok(())
             })?;
-            codes(chunk.start * storage.size(), out.bytes())?;
-            deriver.write(engine, &all, scales, params)
+            codes(chunk.start * size, &out)?;
+            deriver.write(engine, groups, &scales, &below, params)
         })
     }
 }

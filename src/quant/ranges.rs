@@ -1,7 +1,7 @@
 //! The range of each group, and the parameters that follow from it.
 
-use super::table::{Rows, write_parameter};
-use super::{Derivation, Quantizer, Table};
+use super::table::{Column, Lookup, Table, write_parameter};
+use super::{Derivation, Quantizer};
 use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock, zeros};
 use crate::kernel::scalar::{Recipe, Side, Stored};
 use crate::kernel::{self, BATCH, Isa, Working, pieces};
@@ -11,7 +11,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 use std::ops::Range;
 use std::sync::Mutex;
 
-/// How far some groups reach from 0. [`Deriver::settle`] turns them into parameters in place.
+/// How far some groups reach from 0. [`Deriver::settle`] uses them up, and reuses their memory for the parameters.
 pub struct Peaks<'a, T> {
     pub above: &'a mut [T],
     /// Empty if symmetric, and then `above` is for both sides.
@@ -34,15 +34,18 @@ impl<T: Working> Peaks<'_, T> {
             first: groups.start,
         }
     }
+}
 
-    pub fn groups(&self) -> Range<usize> {
-        self.first..self.first + self.above.len()
-    }
+/// What finding the peaks of a batch needs besides its values.
+pub struct ScanRoom<T> {
+    /// The values with 0 in place of those that are not finite.
+    finite: Buffer<T>,
+    folding: Buffer<T>,
+}
 
-    /// The parameters, once they are settled.
-    pub fn rows<'b>(&'b self, recipe: &'b Recipe<T>) -> Rows<'b, T> {
-        let zero = if recipe.symmetric { std::slice::from_ref(&recipe.middle) } else { &*self.below };
-        Rows { factor: self.above, zero, first: self.first }
+impl<T: Working> ScanRoom<T> {
+    pub fn new() -> Self {
+        Self { finite: Buffer::new(BATCH), folding: Buffer::new(2 * BATCH) }
     }
 }
 
@@ -73,8 +76,8 @@ impl<'a, T: Working> Deriver<'a, T> {
         Self { quantizer, derivation, recipe: derivation.recipe(&quantizer.scheme) }
     }
 
-    /// Zeroed peaks for `groups`, at the start of the two rooms.
-    pub fn peaks<'b>(&self, groups: Range<usize>, [above, below]: [&'b mut [T]; 2]) -> Peaks<'b, T> {
+    /// Zeroed peaks for `groups`, at the start of `above` and `below`.
+    pub fn peaks<'b>(&self, groups: Range<usize>, above: &'b mut [T], below: &'b mut [T]) -> Peaks<'b, T> {
         let (above, below) =
             (&mut above[..groups.len()], &mut below[..if self.recipe.symmetric { 0 } else { groups.len() }]);
         above.fill(T::ZERO);
@@ -82,7 +85,7 @@ impl<'a, T: Working> Deriver<'a, T> {
         Peaks { above, below, first: groups.start }
     }
 
-    /// Raises `peaks` to cover `x`, the elements of `sample` from the position `first` on. `room` has three batches.
+    /// Raises `peaks` to cover `x`, the elements of `sample` from the position `first` on.
     pub fn observe(
         &self,
         isa: Isa,
@@ -90,9 +93,9 @@ impl<'a, T: Working> Deriver<'a, T> {
         first: usize,
         x: &[T],
         peaks: &mut Peaks<T>,
-        room: &mut [T],
+        ScanRoom { finite, folding }: &mut ScanRoom<T>,
     ) -> Result<()> {
-        let ((finite, room), origin) = (room.split_at_mut(BATCH), peaks.first);
+        let origin = peaks.first;
         for (tile, mut x) in pieces(first..first + x.len(), BATCH).zip(x.chunks(BATCH)) {
             if self.quantizer.rule.admit_nan {
                 finite[..x.len()].copy_from_slice(x);
@@ -101,14 +104,8 @@ impl<'a, T: Working> Deriver<'a, T> {
             }
             for span in sample.spread.spans(tile.clone()) {
                 for (side, peaks) in peaks.sides() {
-                    if !kernel::fold_peaks(
-                        isa,
-                        &x[span.elements(tile.start)],
-                        &span,
-                        side,
-                        &mut peaks[span.values(origin)],
-                        room,
-                    ) {
+                    let (own, peaks) = (&x[span.elements(tile.start)], &mut peaks[span.values(origin)]);
+                    if !kernel::fold_peaks(isa, own, &span, side, peaks, folding) {
                         return Err(no_code(&sample.data, tile.start, x, |offset| !x[offset].is_finite()));
                     }
                 }
@@ -121,15 +118,14 @@ impl<'a, T: Working> Deriver<'a, T> {
     fn scan(&self, engine: &Engine, sample: &Sample, all: &Mutex<Peaks<T>>) -> Result<()> {
         let (isa, dtype) = (engine.isa, sample.data.header.dtype);
         engine.run(sample.data.pass(Phase::Scan), |chunk| {
-            let mut rooms = Buffer::of::<T>(4 * BATCH);
-            let (wide, room) = rooms.values::<T>().split_at_mut(BATCH);
+            let (mut wide, mut room) = (Buffer::new(BATCH), ScanRoom::new());
             sample.data.visit_elements(engine, chunk.clone(), |mut elements| {
                 sample.spread.spans(chunk.clone()).try_for_each(|span| {
-                    let mut local = Buffer::of::<T>(2 * span.count);
-                    let mut local = self.peaks(span.values(0), local.split());
+                    let (mut above, mut below) = (Buffer::new(span.count), Buffer::new(span.count));
+                    let mut local = self.peaks(span.values(0), &mut above, &mut below);
                     for tile in pieces(span.elements(0), BATCH) {
-                        let x = kernel::widened(isa, dtype, elements.tile(&tile), wide);
-                        self.observe(isa, sample, tile.start, x, &mut local, room)?;
+                        let x = kernel::widened(isa, dtype, elements.tile(&tile), &mut wide);
+                        self.observe(isa, sample, tile.start, x, &mut local, &mut room)?;
                     }
                     for ((_, all), (_, local)) in lock(all).sides().zip(local.sides()) {
                         kernel::merge_peaks(isa, local, Side::Above, &mut all[span.values(0)]);
@@ -140,24 +136,35 @@ impl<'a, T: Working> Deriver<'a, T> {
         })
     }
 
-    /// Turns peaks into parameters, and leaves the scales to store in `scales`.
-    pub fn settle(&self, isa: Isa, label: &str, peaks: &mut Peaks<T>, scales: &mut [T]) -> Result<()> {
+    /// Turns peaks into parameters: `above` becomes the factors, and `below` the zero points. The scales to store are
+    /// left in `scales`.
+    pub fn settle<'b>(&'b self, isa: Isa, label: &str, peaks: Peaks<'b, T>, scales: &mut [T]) -> Result<Table<'b, T>> {
         kernel::derive(isa, self.recipe, peaks.above, peaks.below, scales);
         let fit =
             self.recipe.stored == Stored::Working || scales.iter().fold(true, |all, scale| all & scale.is_finite());
         ensure!(fit, "{label}: a scale is too large for the 16-bit float that must store it; scale the values down");
-        Ok(())
+        Ok(Table { factor: peaks.above, zero: self.zero_points(peaks.below), first: peaks.first })
+    }
+
+    fn zero_points<'b>(&'b self, settled: &'b [T]) -> &'b [T] {
+        if self.recipe.symmetric { std::slice::from_ref(&self.recipe.middle) } else { settled }
     }
 
     /// Writes the scales and zero points of settled groups.
-    pub fn write(&self, engine: &Engine, peaks: &Peaks<T>, scales: &[T], sinks: [&Sink; 2]) -> Result<()> {
-        let storage = self.quantizer.scheme.code.storage();
-        write_parameter(engine, scales, peaks.groups(), T::DTYPE, sinks[0])?;
-        write_parameter(engine, peaks.rows(&self.recipe).zero, peaks.groups(), storage, sinks[1])
+    pub fn write(
+        &self,
+        engine: &Engine,
+        groups: Range<usize>,
+        scales: &[T],
+        zeros: &[T],
+        sinks: [&Sink; 2],
+    ) -> Result<()> {
+        write_parameter(engine, scales, groups.clone(), T::DTYPE, sinks[0])?;
+        write_parameter(engine, self.zero_points(zeros), groups, self.quantizer.scheme.code.storage(), sinks[1])
     }
 
     /// Derives and writes the parameters of `groups` groups, from all the samples as if they were one.
-    pub fn table(&self, engine: &Engine, samples: &[Sample], groups: usize, sinks: [&Sink; 2]) -> Result<Table<T>> {
+    pub fn lookup(&self, engine: &Engine, samples: &[Sample], groups: usize, sinks: [&Sink; 2]) -> Result<Lookup<T>> {
         let mut above: Vec<T> = zeros(groups);
         let mut below: Vec<T> = zeros(if self.recipe.symmetric { 0 } else { groups });
         let all = Mutex::new(Peaks { above: &mut above, below: &mut below, first: 0 });
@@ -171,11 +178,12 @@ impl<'a, T: Working> Deriver<'a, T> {
             pass,
             parts.map(|((above, below), first)| Peaks { above, below, first }),
             |range, peaks| {
-                let mut scales = Buffer::of::<T>(range.len());
-                self.settle(engine.isa, &samples[0].data.label, peaks, scales.values())?;
-                self.write(engine, peaks, scales.values(), sinks)
+                let mut scales = Buffer::new(range.len());
+                let table = self.settle(engine.isa, &samples[0].data.label, peaks.part(range.clone()), &mut scales)?;
+                self.write(engine, range, &scales, table.zero, sinks)
             },
         )?;
-        Ok(Table { factor: above, zero: if self.recipe.symmetric { vec![self.recipe.middle] } else { below } })
+        let zero = if self.recipe.symmetric { vec![self.recipe.middle] } else { below };
+        Ok(Lookup { factor: Column::Held(above), zero: Column::Held(zero) })
     }
 }

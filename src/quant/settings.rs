@@ -46,6 +46,14 @@ impl FromStr for Calibration {
     }
 }
 
+/// What becomes of a code that is out of range.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overflow {
+    Saturate,
+    Wrap,
+    Error,
+}
+
 /// The options as they were given.
 #[derive(Clone, Default)]
 pub struct Request {
@@ -60,7 +68,7 @@ pub struct Request {
     pub seed: u64,
     pub reciprocal: bool,
     pub zero_point_first: bool,
-    pub wrap: bool,
+    pub overflow: Option<Overflow>,
     pub saturate: bool,
     pub precision: Option<Precision>,
     pub like: Option<&'static Runtime>,
@@ -70,6 +78,8 @@ pub struct Request {
 pub struct Quantizer {
     pub scheme: Scheme,
     pub rule: Rule,
+    /// `None` saturates, and warns if most values do.
+    pub overflow: Option<Overflow>,
     pub seed: u64,
     pub precision: Option<Precision>,
     pub origin: Origin,
@@ -96,6 +106,10 @@ fn refuse(options: &[(&str, bool)], why: impl Fn(&str) -> String) -> Result<()> 
 }
 
 impl Request {
+    fn wraps(&self) -> bool {
+        self.overflow == Some(Overflow::Wrap)
+    }
+
     pub fn check(self) -> Result<Quantizer> {
         let style = self.like.and_then(|runtime| runtime.derived).unwrap_or(Style::DEFAULT);
         self.check_with(style)
@@ -114,7 +128,7 @@ impl Request {
                     format!("{option} derives parameters, but they are given; leave one out")
                 })?;
                 let scheme = given.scheme(self.code, self.narrow, self.grouping)?;
-                ensure!(!(self.wrap && scheme.narrow), "--overflow wrap conflicts with a narrow range");
+                ensure!(!(self.wraps() && scheme.narrow), "--overflow wrap conflicts with a narrow range");
                 let arithmetic =
                     self.like.and_then(|runtime| runtime.given).unwrap_or((Rounding::Even, self.reciprocal));
                 (scheme, Origin::Given(Box::new(given.clone())), arithmetic)
@@ -128,14 +142,14 @@ impl Request {
             self.check_covered(runtime, &origin, multiply)?;
         }
         let (lo, hi) = scheme.range();
-        let Self { zero_point_first, wrap, saturate: admit_nan, seed, .. } = self;
+        let (Self { zero_point_first, overflow, saturate: admit_nan, seed, .. }, wrap) = (self.clone(), self.wraps());
         let rule = Rule { lo, hi, mode: self.mode.unwrap_or(mode), multiply, zero_point_first, wrap, admit_nan };
         let precision = self.precision.or(self.like.map(|_| Precision::Single));
-        Ok(Quantizer { scheme, rule, seed, precision, origin })
+        Ok(Quantizer { scheme, rule, overflow, seed, precision, origin })
     }
 
     fn derived(&self, mut style: Style) -> Result<(Scheme, Derivation)> {
-        ensure!(!self.wrap, "--overflow wrap needs given parameters; add --scale, --frac-bits or --params");
+        ensure!(!self.wraps(), "--overflow wrap needs given parameters; add --scale, --frac-bits or --params");
         let code = self.code.unwrap_or(CodeType::INT8);
         let symmetric = self.symmetric.unwrap_or(code.is_signed());
         ensure!(symmetric || code.has_zero_point(), "{code} cannot be --asymmetric: above 16 bits the zero point is 0");
@@ -159,7 +173,7 @@ impl Request {
         let mut uncovered = vec![
             ("--precision double", self.precision == Some(Precision::Double)),
             ("--zero-point-first", self.zero_point_first),
-            ("--overflow wrap", self.wrap),
+            ("--overflow wrap", self.wraps()),
             ("--pow2", self.pow2),
             ("that --calibrate", self.calibration.unwrap_or_default() != Calibration::MinMax),
         ];

@@ -1,12 +1,12 @@
 //! `compare`: pairs the tensors of two files and judges each pair.
 
 use super::errors::{Errors, Mismatch, Pair};
-use super::values::Values;
-use crate::engine::{Data, Engine};
+use crate::engine::Engine;
 use crate::files::{Entry, Input, Tensor};
 use crate::kernel::Tolerance;
+use crate::quant::Dequantizer;
 use crate::tensor::{Order, bracketed};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,13 @@ pub fn compare(
     criterion: Criterion,
     with_histogram: bool,
 ) -> Result<Vec<Comparison>> {
+    // Codes that cannot be decoded can only be found equal or not, and only to others like them.
+    let exact = matches!(criterion, Criterion::Tolerance(Tolerance { absolute: 0.0, relative: 0.0 }));
+    match (a.undecoded(), b.undecoded()) {
+        (Some(_), Some(_)) if exact => {}
+        (Some(reason), _) | (_, Some(reason)) => bail!("{reason}, so its values cannot be compared"),
+        (None, None) => {}
+    }
     let pairs: Vec<[Option<&Entry>; 2]> = match (&a.entries[..], &b.entries[..]) {
         ([left], [right]) if a.lone || b.lone => vec![[Some(left), Some(right)]],
         (left, right) => {
@@ -85,24 +92,37 @@ fn compare_tensors(
         Criterion::Tolerance(tolerance) => (tolerance, a.header.dtype.is_float() || b.header.dtype.is_float()),
         Criterion::MinSqnr(_) => (Tolerance::default(), true),
     };
-    let errors = measure(engine, [a, b], tolerance, as_values, with_histogram)?;
+    let own = [a, b].map(|tensor| Some(tensor).filter(|tensor| as_values && tensor.params.is_some()));
+    let mut errors = measure(engine, [a, b], own, tolerance, with_histogram)?;
+    // Plain integers beside codes may be codes too, or what those were made from. The wrong reading gives nonsense.
+    if let [Some(codes), None] | [None, Some(codes)] = own
+        && a.header.dtype.is_integer()
+        && b.header.dtype.is_integer()
+    {
+        let as_codes = measure(engine, [a, b], [Some(codes); 2], tolerance, with_histogram)?;
+        errors = if as_codes.sqnr_db >= errors.sqnr_db { as_codes } else { errors };
+    }
     Ok((Some(errors), if as_values { None } else { compare_params(engine, [a, b], tolerance.relative)? }))
 }
 
-/// With `as_values`, codes count as what they stand for.
+/// Each of `tensors` is decoded with the parameters of its `codes`, if it has any.
 fn measure(
     engine: &Engine,
     tensors: [&Tensor; 2],
+    codes: [Option<&Tensor>; 2],
     tolerance: Tolerance,
-    as_values: bool,
     with_histogram: bool,
 ) -> Result<Errors> {
-    let codes = tensors.map(|tensor| Some(tensor).filter(|tensor| as_values && tensor.params.is_some()));
     let (a, b) = (tensors[0].open(engine)?, tensors[1].open(engine)?);
     let identical = codes.iter().all(Option::is_none) && a.equals(engine, &b)?;
     let order = if identical { a.header.order() } else { Order::C };
-    let values = |data: Data, codes| Values::new(engine, data.in_order(engine, order)?, codes);
-    Pair { engine, sides: [values(a, codes[0])?, values(b, codes[1])?], tolerance }.measure(identical, with_histogram)
+    let [a, b] = [(a, codes[0]), (b, codes[1])].map(|(data, codes)| {
+        let data = data.in_order(engine, order)?;
+        let Some(codes) = codes else { return Ok(data) };
+        let decoder = Dequantizer::default().decoder(&codes.in_order(order))?;
+        decoder.values(engine, data, decoder.working())
+    });
+    Pair { engine, sides: [a?, b?], tolerance }.measure(identical, with_histogram)
 }
 
 /// An absolute tolerance is in codes, so only the relative one applies to scales.
@@ -116,7 +136,7 @@ fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Resul
         ("scale", [&left.scale, &right.scale], relative),
         ("zero point", [&left.zero_points(), &right.zero_points()], 0.0),
     ] {
-        let errors = measure(engine, pair, Tolerance { absolute: 0.0, relative }, false, false)?;
+        let errors = measure(engine, pair, [None; 2], Tolerance { absolute: 0.0, relative }, false)?;
         if let Some(Mismatch { index, values: [a, b] }) = errors.first.first() {
             let place = if index.is_empty() { String::new() } else { format!(" at {}", bracketed(index)) };
             return Ok(Some(format!("the parameters differ: the {what}{place} is {a} and {b}")));

@@ -1,9 +1,9 @@
 //! How one tensor differs from a reference of the same shape and order.
 
 use super::rows::{Rows, sqnr_db};
-use super::values::Values;
 use super::{GAIN, Histogram};
-use crate::engine::{Buffer, Elements, Engine, Pass, Phase};
+use crate::engine::{Buffer, Data, Elements, Engine, Pass, Phase};
+use crate::format::text;
 use crate::kernel::{self, Differences, Products, TILE, Tolerance, pieces};
 use crate::tensor::DType;
 use anyhow::Result;
@@ -51,29 +51,30 @@ impl Totals {
 pub(super) struct Pair<'a> {
     pub engine: &'a Engine,
     /// The reference first.
-    pub sides: [Values; 2],
+    pub sides: [Data; 2],
     pub tolerance: Tolerance,
 }
 
 impl Pair<'_> {
     fn pass(&self, phase: Phase) -> Pass {
-        self.sides[0].data.pass(phase)
+        self.sides[0].pass(phase)
     }
 
     /// Calls `work` with each tile of `range` and its `a`, `b` and `b - a`.
     fn each_tile(&self, range: Range<usize>, mut work: impl FnMut(Range<usize>, [&mut [f64]; 3])) -> Result<()> {
         let (engine, [a, b]) = (self.engine, &self.sides);
-        let (mut stages, mut room) = (Buffer::of::<f64>(4 * STAGE), Values::room());
+        let [mut reference, mut judged, mut error, mut low] = [(); 4].map(|()| Buffer::<f64>::new(STAGE));
         let mut tiles = |mut elements: [Elements; 2]| {
             for tile in pieces(range.clone(), STAGE) {
-                let [a, b, error, low] = stages.split::<f64, 4>().map(|stage| &mut stage[..tile.len()]);
+                let [a, b, error, low] =
+                    [&mut reference, &mut judged, &mut error, &mut low].map(|all| &mut all[..tile.len()]);
                 let mut lows = Vec::new();
-                for (side, (values, out)) in self.sides.iter().zip([&mut *a, &mut *b]).enumerate() {
-                    let bytes = elements[side].tile(&tile);
-                    if DType::F64.holds(values.dtype()) {
-                        values.load(engine, &tile, bytes, &mut room, out)?;
+                for (side, (data, out)) in self.sides.iter().zip([&mut *a, &mut *b]).enumerate() {
+                    let (dtype, bytes) = (data.header.dtype, elements[side].tile(&tile));
+                    if DType::F64.holds(dtype) {
+                        kernel::load(engine.isa, dtype, bytes, out);
                     } else {
-                        kernel::load_parts(engine.isa, values.dtype(), bytes, out, low);
+                        kernel::load_parts(engine.isa, dtype, bytes, out, low);
                         lows.push((side, low.to_vec()));
                     }
                 }
@@ -83,13 +84,12 @@ impl Pair<'_> {
             }
             Ok(())
         };
-        a.data
-            .visit_elements(engine, range.clone(), |a| b.data.visit_elements(engine, range.clone(), |b| tiles([a, b])))
+        a.visit_elements(engine, range.clone(), |a| b.visit_elements(engine, range.clone(), |b| tiles([a, b])))
     }
 
     /// The totals of the first `count` elements. The sums are of the values times `gain`.
     fn totals(&self, count: usize, gain: f64) -> Result<Totals> {
-        let (isa, header) = (self.engine.isa, &self.sides[0].data.header);
+        let (isa, header) = (self.engine.isa, &self.sides[0].header);
         let row_len = header.shape().iter().skip(1).product::<usize>().max(1);
         let of_chunk = |chunk| {
             let mut totals = Totals::default();
@@ -113,7 +113,7 @@ impl Pair<'_> {
 
     /// Sides that are known to be `identical` may be in any order.
     pub fn measure(&self, identical: bool, with_histogram: bool) -> Result<Errors> {
-        let count = self.sides[0].data.header.count();
+        let count = self.sides[0].header.count();
         // All the figures of identical sides are settled by the first value that is finite and not 0.
         let start = identical.then(|| self.totals(count.min(STAGE), 1.0)).transpose()?;
         let settled = start.filter(|start| start.products.aa.is_normal());
@@ -152,14 +152,16 @@ impl Pair<'_> {
             })?;
         }
         let describe = |position| {
-            let [a, b] = self.sides.each_ref().map(|side| side.text(self.engine, position));
-            Ok(Mismatch { index: self.sides[0].data.header.index_of(position), values: [a?, b?] })
+            let [a, b] = self.sides.each_ref().map(|side| {
+                side.visit(self.engine, position..position + 1, |bytes| Ok(text::to_string(side.header.dtype, bytes)))
+            });
+            Ok(Mismatch { index: self.sides[0].header.index_of(position), values: [a?, b?] })
         };
         positions.into_iter().map(describe).collect()
     }
 
     fn histogram(&self, reach: f64) -> Result<Histogram> {
-        let empty = Histogram::spanning(-reach, reach, self.sides.iter().all(|side| !side.dtype().is_float()));
+        let empty = Histogram::spanning(-reach, reach, self.sides.iter().all(|side| !side.header.dtype.is_float()));
         empty.fill(self.engine, self.pass(Phase::Scan), |chunk, count| {
             self.each_tile(chunk, |_, [.., error]| count(error))
         })

@@ -6,7 +6,7 @@ use crate::files::Tensor;
 use crate::format::text;
 use crate::kernel::{self, TILE, Working, pieces, with_real, with_word};
 use crate::math::{convert_checked, culprit};
-use crate::quant::{Given, Precision, Table};
+use crate::quant::{Expansion, Given, Precision, Table};
 use crate::tensor::{DType, Scheme, Spread};
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
@@ -42,10 +42,14 @@ pub fn explain(
     ensure!(x.header.count() > 0, "{}: there are no values to explain", x.label);
     let scheme = Scheme { narrow: false, ..scheme };
     let mut verdicts = with_real!(Precision::working(precision, x.header.dtype) == DType::F64, T => {
-        let table = given.table_for::<T>(engine, x, &scheme)?;
-        let spread = Spread::of_groups(&x.header, scheme.grouping.resolve(x.header.shape())?);
+        let (lookup, groups) = (given.lookup_for::<T>(engine, x, &scheme)?, scheme.grouping.resolve(x.header.shape())?);
+        let (spread, count) = (Spread::of_groups(&x.header, groups), groups.parameter(&x.header, T::DTYPE).count());
         let (x, codes) = (x.open(engine)?, codes.in_order(x.header.order()).open(engine)?);
-        Trial { engine, scheme, spread, tables: [table.clone(), table.reciprocal()], x, codes }.run()?
+        lookup.visit(engine, 0..count, |dividing| {
+            let reciprocals = Vec::from_iter(dividing.factor.iter().map(|scale| 1.0 / scale));
+            let multiplying = Table { factor: &reciprocals, ..dividing };
+            Trial { engine, scheme, spread, dividing, multiplying, x, codes }.run()
+        })?
     });
     verdicts.sort_by_key(|verdict| verdict.mismatches);
     Ok(Explanation { count: x.header.count(), verdicts })
@@ -55,15 +59,15 @@ struct Trial<'a, T> {
     engine: &'a Engine,
     scheme: Scheme,
     spread: Spread,
-    /// For dividing, and for multiplying.
-    tables: [Table<T>; 2],
+    dividing: Table<'a, T>,
+    multiplying: Table<'a, T>,
     x: Data,
     codes: Data,
 }
 
 impl<T: Working> Trial<'_, T> {
     fn run(&self) -> Result<Vec<Verdict>> {
-        let Table { factor: scales, zero } = &self.tables[0];
+        let Table { factor: scales, zero, .. } = self.dividing;
         let exact_reciprocal =
             scales.iter().all(|&scale| scale == scale.power_of_two_above() && scale >= T::LEAST_NORMAL);
         let no_offset = zero.iter().all(|&zero| zero == T::ZERO);
@@ -94,7 +98,8 @@ impl<T: Working> Trial<'_, T> {
 
     fn try_all(&self, chunk: Range<usize>, x: &[T], mut codes: Elements, verdicts: &mut [Verdict]) -> Result<()> {
         let (isa, stored, storage) = (self.engine.isa, self.codes.header.dtype, self.scheme.code.storage());
-        let (mut rooms, mut outs) = (Buffer::of::<T>(4 * TILE), Buffer::of::<u32>(2 * TILE));
+        let (mut divisors, mut multipliers) = (Expansion::new(TILE), Expansion::new(TILE));
+        let (mut actual, mut ours) = (Buffer::new(TILE * storage.size()), Buffer::new(TILE * storage.size()));
         for (tile, x) in pieces(chunk.clone(), TILE).zip(x.chunks(TILE)) {
             if let Some(at) = x.iter().position(|x| x.is_nan()) {
                 bail!(
@@ -102,14 +107,14 @@ impl<T: Working> Trial<'_, T> {
                     culprit(&self.x, tile.start + at, T::DTYPE, bytemuck::bytes_of(&x[at]))
                 );
             }
-            let [actual, ours] = outs.split::<u8, 2>().map(|out| &mut out[..x.len() * storage.size()]);
+            let [actual, ours] = [&mut actual, &mut ours].map(|out| &mut out[..x.len() * storage.size()]);
             convert_checked(isa, (&self.codes, tile.start), stored, codes.get(&tile), storage, actual)?;
-            let [a, b, c, d] = rooms.split::<T, 4>();
-            let params = [(0, [a, b]), (1, [c, d])]
-                .map(|(index, rooms)| self.tables[index].rows().operands(isa, &self.spread, &tile, rooms));
+            let dividing = divisors.of(isa, self.dividing, &self.spread, &tile);
+            let multiplying = multipliers.of(isa, self.multiplying, &self.spread, &tile);
             for verdict in &mut *verdicts {
                 let rule = verdict.candidate.rule(self.scheme.code);
-                let coded = kernel::quantize(isa, &rule, cast_slice(x), params[usize::from(rule.multiply)], &[], ours);
+                let params = if rule.multiply { multiplying } else { dividing };
+                let coded = kernel::quantize(isa, &rule, cast_slice(x), params, &[], ours);
                 let unequal = with_word!(storage.size(), Word => {
                     kernel::count_unequal::<Word>(isa, cast_slice(ours), cast_slice(actual))
                 });

@@ -7,7 +7,6 @@ mod explain;
 mod histogram;
 mod rows;
 mod statistics;
-mod values;
 mod vectors;
 
 pub use candidates::{Candidate, Ends};

@@ -29,10 +29,10 @@ fn merge(a: Moments, b: Moments) -> Moments {
 }
 
 fn each_tile(engine: &Engine, data: &Data, chunk: Range<usize>, mut work: impl FnMut(&mut [f64])) -> Result<()> {
-    let (dtype, mut room) = (data.header.dtype, Buffer::of::<f64>(TILE));
+    let (dtype, mut room) = (data.header.dtype, Buffer::new(TILE));
     data.visit_elements(engine, chunk.clone(), |mut elements| {
         for tile in pieces(chunk, TILE / 2) {
-            let x = &mut room.values()[..tile.len()];
+            let x = &mut room[..tile.len()];
             kernel::load(engine.isa, dtype, elements.tile(&tile), x);
             work(x);
         }

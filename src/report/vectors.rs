@@ -19,8 +19,8 @@ const NEIGHBOURS: usize = 5;
 pub fn vectors(engine: &Engine, given: &Given, code: CodeType) -> Result<Tensor> {
     ensure!(code.has_zero_point(), "vectors are for codes of up to 16 bits, and {code} has more");
     let scheme = Scheme { code, narrow: false, grouping: Grouping::default() };
-    let table = given.table::<f32>(engine, &Header::scalar(DType::F32), scheme.zero_points(), false)?;
-    let (scale, zero) = (table.factor[0], table.zero[0]);
+    let lookup = given.lookup::<f32>(engine, &Header::scalar(DType::F32), scheme.zero_points(), false)?;
+    let (scale, zero) = lookup.visit(engine, 0..1, |table| Ok((table.factor[0], table.zero[0])))?;
     let (lo, hi) = scheme.range();
     // In half steps, and far enough past each end for a wrap to come all the way round.
     let reach = (hi - lo).max(300) + 2;

@@ -40,6 +40,12 @@ pub enum Form<'a> {
     Pattern { pattern: &'a [u8], values: usize },
 }
 
+/// A stretch of the tensor, and the least range that holds all the values that it uses.
+pub struct Window {
+    pub elements: Range<usize>,
+    pub values: Range<usize>,
+}
+
 impl Span<'_> {
     /// Where the span lies, counted from the position `origin`.
     pub fn elements(&self, origin: usize) -> Range<usize> {
@@ -147,6 +153,21 @@ impl Spread {
             let span = (!range.is_empty()).then(|| self.span(range.start, range.len()))?;
             range.start = span.elements(0).end;
             Some(span)
+        })
+    }
+
+    /// `range` in stretches, each with the values that it uses. Those are never more than `range` has elements, so a
+    /// chunk needs only a chunk's worth of scales in memory, however many the tensor has.
+    pub fn windows(&self, range: Range<usize>) -> impl Iterator<Item = Window> {
+        let (most, mut spans) = (range.len(), self.spans(range).peekable());
+        let joined =
+            |values: &Range<usize>, span: &Span| values.start.min(span.first)..values.end.max(span.values(0).end);
+        std::iter::from_fn(move || {
+            let mut window = spans.next().map(|span| Window { elements: span.elements(0), values: span.values(0) })?;
+            while let Some(span) = spans.next_if(|span| joined(&window.values, span).len() <= most) {
+                (window.elements.end, window.values) = (span.elements(0).end, joined(&window.values, &span));
+            }
+            Some(window)
         })
     }
 

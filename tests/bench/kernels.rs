@@ -40,7 +40,7 @@ fn row<R>(name: &str, mut kernel: impl FnMut(Isa) -> R) {
 
 /// A tile that starts on a cache line, as the engine's do.
 fn tile<T: bytemuck::Pod>(values: &[T]) -> &'static mut [T] {
-    let tile = Box::leak(Box::new(quantool::engine::Buffer::of::<T>(values.len()))).values();
+    let tile = Box::leak(Box::new(quantool::engine::Buffer::<T>::new(values.len())));
     tile.copy_from_slice(values);
     tile
 }

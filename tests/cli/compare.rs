@@ -110,7 +110,7 @@ fn codes_are_values_against_floats_and_codes_against_codes() {
     assert!(sandbox.say(1, "compare q.npy twice.npy").contains("the parameters differ: the scale at [0]"));
     for zero in [1, 2] {
         sandbox.pipe(
-            &format!("quantize --scale 0.1 --zero-point {zero} -o {zero}.npy"),
+            &format!("quantize --scale 0.1 --zero-point {zero} --overflow saturate -o {zero}.npy"),
             &Array::flat("f4", &[99.0]).npy(),
         );
     }

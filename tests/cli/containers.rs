@@ -162,3 +162,9 @@ fn a_name_cannot_act_on_a_terminal() {
         assert!(!text.is_empty() && !text.contains(['\u{1b}', '\u{9b}']) && !text.contains("J\n\\u"), "{line}: {text}");
     }
 }
+
+#[test]
+fn a_safetensors_header_may_start_with_white_space() {
+    let spaced = safetensors(&format!(" \n{{{}}}", bytes_at("a", 0, 2)), &[0, 0x3c]);
+    assert_eq!(Array::parse(&Sandbox::new().pipe("cast --tensor a", &spaced)).values, [1.0]);
+}

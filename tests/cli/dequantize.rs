@@ -39,3 +39,22 @@ fn codes_and_parameters_must_be_there_and_agree() {
     sandbox.refuses("dequantize --params format-1/calibrated.npz", &codes, "for uint4 codes");
     sandbox.refuses("dequantize --scale 1 x.npy", b"", "expected integer codes");
 }
+
+#[test]
+fn many_scales_are_read_a_part_at_a_time() {
+    let (sandbox, x) = (Sandbox::new(), Array::noise("f4", &[3, 200_001]));
+    for groups in ["--axis 1", "--block 2", "--axis 0 --block 2"] {
+        sandbox.apply(&format!("quantize --dtype uint8 {groups}"), &x);
+        let [scale, zero] = sandbox.params();
+        let group = |at: usize| match groups {
+            "--axis 1" => at % 200_001,
+            "--block 2" => at / 200_001 * 100_001 + at % 200_001 / 2,
+            _ => at / 200_001 / 2 * 200_001 + at % 200_001,
+        };
+        let codes = Array::parse(&sandbox.read("y.npy"));
+        let values =
+            codes.values.iter().enumerate().map(|(at, code)| (code - zero.values[group(at)]) * scale.values[group(at)]);
+        sandbox.array("dequantize y.npy").assert_is(&Array::new(&scale.kind, &x.shape, &Vec::from_iter(values)));
+        sandbox.array("quantize in.npy --params y.npy.params.npz").assert_is(&codes);
+    }
+}

@@ -11,9 +11,14 @@ mod dequantize;
 mod elementwise;
 mod explain;
 mod info;
+#[cfg(unix)]
+mod limits;
 mod manual;
+mod model_files;
+mod model_reading;
 mod models;
 mod npy;
+mod overwriting;
 mod parameters;
 mod quantize;
 mod reorder;
@@ -21,3 +26,4 @@ mod text_formats;
 #[cfg(unix)]
 mod unix;
 mod version;
+mod warnings;

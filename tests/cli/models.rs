@@ -79,7 +79,7 @@ fn shards_written_apart_are_those_of_one_run() {
     for name in SHARDS.into_iter().chain(["config.json", "model.safetensors.index.json"]) {
         assert!(sandbox.read(&format!("whole/{name}")) == sandbox.read(&format!("apart/{name}")), "{name}");
     }
-    sandbox.refuses(&format!("quantize model --shard {0} -o model/{0}", SHARDS[0]), b"", "a shard of the input");
+    sandbox.refuses(&format!("quantize model --shard {0} -o model/{0}", SHARDS[0]), b"", "is an input");
 }
 
 #[test]

@@ -134,16 +134,20 @@ fn stochastic_codes_depend_on_the_seed_and_not_the_order() {
 #[test]
 fn awkward_tensors_get_sound_parameters() {
     let (sandbox, tiny) = (Sandbox::new(), f64::from(f32::MIN_POSITIVE));
-    let cases: [(&str, &[f64], &[f64], f64); 11] = [
+    let cases: [(&str, &[f64], &[f64], f64); 10] = [
         ("", &[0.0; 3], &[0.0; 3], 1.0),
         ("", &[], &[], 1.0),
-        ("", &[1e-44, 0.0], &[0.0; 2], tiny),
         ("--asymmetric", &[-255.0 * 2_f64.powi(120), 255.0 * 2_f64.powi(120)], &[-128.0, 127.0], 2_f64.powi(121)),
         ("--pow2", &[127.0], &[127.0], 1.0),
         ("--pow2", &[128.0], &[64.0], 2.0),
         ("--pow2 --dtype int2", &[3e38], &[1.0], 2_f64.powi(127)),
         ("--frac-bits -2", &[10.0], &[2.0], 4.0),
-        ("--scale 1/4 --dtype int32", &[3e38, -f64::INFINITY], &[2147483647.0, -2147483648.0], 0.25),
+        (
+            "--scale 1/4 --dtype int32 --overflow saturate",
+            &[3e38, -f64::INFINITY],
+            &[2147483647.0, -2147483648.0],
+            0.25,
+        ),
         (
             "--nonfinite saturate",
             &[f64::NAN, f64::INFINITY, -f64::INFINITY, 254.0, 2.0],
@@ -160,6 +164,9 @@ fn awkward_tensors_get_sound_parameters() {
         );
         assert_eq!(sandbox.params()[0].values, [scale], "{options}");
     }
+    let subnormal = Array::flat("f4", &[1e-44, 0.0]).npy();
+    assert!(sandbox.warnings("quantize --precision single -o y.npy", &subnormal).contains("became zero"));
+    assert_eq!((Array::parse(&sandbox.read("y.npy")).values, &sandbox.params()[0].values), (vec![0.0; 2], &vec![tiny]));
     assert_eq!(sandbox.apply("quantize --axis 1", &Array::new("f4", &[0, 3], &[])).shape, [0, 3]);
     assert_eq!(sandbox.params()[0].values, [1.0; 3]);
     assert_eq!(sandbox.apply("quantize", &Array::flat("i2", &[254.0, -3.0])).values, [127.0, -2.0]);

@@ -59,15 +59,6 @@ fn modes_and_links_are_kept() {
 }
 
 #[test]
-fn a_hub_cache_of_links_becomes_real_files() {
-    let script = "mkdir -p cache/sub && cd cache && ln -s ../model/* . && ln -s ../../x.npy sub/ && echo old > pytorch_model.bin && cd ..
-        quantool quantize cache -o q && find q -type f | LC_ALL=C sort | sed 's/-0.*//'";
-    let listing =
-        "q/config.json\nq/generation_config.json\nq/model\nq/model\nq/model.safetensors.index.json\nq/sub/x.npy\n";
-    assert_eq!(String::from_utf8(Sandbox::with_fixtures().shell(script).stdout).unwrap(), listing);
-}
-
-#[test]
 fn no_room_is_an_error_that_leaves_the_old_file() {
     let sandbox = sandbox();
     sandbox.write("old", "precious");
@@ -124,15 +115,6 @@ fn an_input_that_shrinks_is_an_error() {
         );
         assert!(1 + output.stdout.len() < 128 + (8 << 20));
     }
-}
-
-#[test]
-fn more_files_can_be_calibrated_than_the_soft_limit_lets_be_open() {
-    let sandbox = Sandbox::new();
-    (0..60)
-        .for_each(|index| sandbox.save(&format!("{index}.npy"), &Array::flat("f4", &[f64::from(index) * 127.0; 5000])));
-    assert!(sandbox.shell("ulimit -Sn 40; quantool calibrate *.npy -o y.npy.params.npz").status.success());
-    assert_eq!(sandbox.params()[0].values, [59.0]);
 }
 
 #[test]

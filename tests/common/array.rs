@@ -40,7 +40,25 @@ pub fn with_header(text: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x02\x00", &(text.len() as u32).to_le_bytes()[..], text.as_bytes(), data].concat()
 }
 
+pub fn safetensors(tensors: &[(String, Array)]) -> Vec<u8> {
+    let (mut header, mut data) = (serde_json::Map::new(), Vec::new());
+    for (name, array) in tensors {
+        let bits = 8 * array.kind[1..].parse::<usize>().unwrap();
+        let dtype = format!("{}{bits}", array.kind[..1].to_uppercase().replace('V', "BF"));
+        let start = data.len();
+        data.extend(array.data());
+        let record = serde_json::json!({"dtype": dtype, "shape": array.shape, "data_offsets": [start, data.len()]});
+        header.insert(name.clone(), record);
+    }
+    let header = serde_json::Value::from(header).to_string();
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
 impl Array {
+    pub fn filled(kind: &str, shape: &[usize], value: f64) -> Self {
+        Self::new(kind, shape, &vec![value; shape.iter().product()])
+    }
+
     /// The values are rounded to the type.
     pub fn new(kind: &str, shape: &[usize], values: &[f64]) -> Self {
         assert_eq!(shape.iter().product::<usize>(), values.len());

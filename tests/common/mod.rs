@@ -5,6 +5,7 @@ pub mod array;
 pub mod reference;
 
 use array::Array;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
@@ -48,6 +49,7 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), bytes).unwrap();
     }
 
@@ -68,6 +70,19 @@ impl Sandbox {
         let mut names = Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
         names.sort();
         names
+    }
+
+    /// Every file and folder at any depth, each file with its content.
+    fn contents(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+        let (mut all, mut folders) = (BTreeMap::new(), vec![self.0.path().to_owned()]);
+        while let Some(folder) = folders.pop() {
+            for entry in folder.read_dir().unwrap().map(Result::unwrap) {
+                let kind = entry.file_type().unwrap();
+                folders.extend(kind.is_dir().then(|| entry.path()));
+                all.insert(entry.path(), kind.is_file().then(|| std::fs::read(entry.path()).unwrap()));
+            }
+        }
+        all
     }
 
     pub fn command(&self, line: &str) -> std::process::Command {
@@ -122,6 +137,18 @@ impl Sandbox {
         Array::parse(&self.read("y.npy"))
     }
 
+    /// Standard error of a run that succeeds.
+    #[track_caller]
+    pub fn warnings(&self, line: &str, stdin: &[u8]) -> String {
+        String::from_utf8(self.exits(0, line, stdin).stderr).unwrap()
+    }
+
+    /// Writes a model folder with one shard.
+    pub fn save_model(&self, name: &str, config: serde_json::Value, tensors: &[(String, Array)]) {
+        self.write(&format!("{name}/config.json"), config.to_string());
+        self.write(&format!("{name}/model.safetensors"), array::safetensors(tensors));
+    }
+
     /// The scale and the zero point beside `y.npy`.
     pub fn params(&self) -> [Array; 2] {
         ["scale", "zero_point"].map(|name| self.array(&format!("cast y.npy.params.npz --tensor {name}")))
@@ -130,10 +157,19 @@ impl Sandbox {
     /// Checks that a run fails with a message that holds `words`, and changes no file.
     #[track_caller]
     pub fn refuses(&self, line: &str, stdin: &[u8], words: &str) {
-        let before = self.files();
+        let before = self.contents();
         let message = String::from_utf8(self.exits(2, line, stdin).stderr).unwrap();
         assert!(message.contains(words), "{line}: expected '{words}' in: {message}");
-        assert_eq!(self.files(), before, "{line}");
+        assert!(self.contents() == before, "{line} changed a file");
+    }
+
+    /// Standard output of a bash script that succeeds.
+    #[cfg(unix)]
+    #[track_caller]
+    pub fn script(&self, script: &str) -> String {
+        let output = self.shell(&format!("set -e; {script}"));
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Runs a bash script in which `quantool` is the binary.

@@ -1,7 +1,6 @@
 //! How inputs are read, and which of their tensors count.
 
 use super::one_format;
-use crate::cli::terminal;
 use crate::engine::Engine;
 use crate::files::{Headerless, Input, Reading, STANDARD, Selection};
 use crate::format::{Format, hex::WordType};
@@ -79,10 +78,18 @@ impl Choice {
         self.name.tensor.is_none() && self.include.is_empty() && self.exclude.is_empty()
     }
 
+    /// The selection, once each of its patterns is known to be of use in `inputs`.
+    pub fn checked<'a>(&self, engine: &Engine, inputs: impl IntoIterator<Item = &'a Input>) -> Result<Selection> {
+        let (selection, entries) = (self.selection()?, inputs.into_iter().flat_map(|input| &input.entries));
+        selection.check(engine, entries.map(|entry| &*entry.name)).map(|()| selection)
+    }
+
     /// Drops the tensors that are not chosen, for commands that write none.
-    pub fn retain(&self, input: &mut Input) -> Result<()> {
-        let selection = self.selection()?;
-        input.entries.retain(|entry| selection.declines(&entry.name, None).is_none());
+    pub fn retain(&self, engine: &Engine, inputs: &mut [Input]) -> Result<()> {
+        let selection = self.checked(engine, &*inputs)?;
+        inputs
+            .iter_mut()
+            .for_each(|input| input.entries.retain(|entry| selection.declines(&entry.name, None).is_none()));
         Ok(())
     }
 }
@@ -110,8 +117,7 @@ impl Reader {
 
     /// The code type that `--input-dtype` names, if it does.
     pub fn code_type(&self) -> Option<CodeType> {
-        let word = self.input_dtype?;
-        CodeType::new(word.bits, CodeType::filling(word.storage)?.is_signed()).ok()
+        self.input_dtype?.code_type()
     }
 
     pub fn open(&self, engine: &Engine, path: &Path, how: Opened) -> Result<Input> {
@@ -153,7 +159,7 @@ impl Reader {
             input.attach_params();
             match &input.stale_params {
                 Some(why) if how.needs_params => bail!("{}: {why}; --params uses them anyway", input.label),
-                Some(why) => terminal::complain(&format!("warning: {}: {why}; reading plain integers", input.label)),
+                Some(why) => engine.monitor.warn(format!("{}: {why}; reading plain integers", input.label)),
                 None => {}
             }
         }

@@ -16,9 +16,18 @@ pub struct Writer {
     /// The format [default: by the extension, else the input's]
     #[arg(long, ignore_case = true, value_parser = one_format(|_| true))]
     pub format: Option<Format>,
+    /// What the identifiers of a C header start with [default: the file's name]
+    #[arg(long, value_parser = identifier)]
+    pub name: Option<String>,
     /// List what would happen to each tensor, and write nothing
     #[arg(long)]
     pub dry_run: bool,
+}
+
+fn identifier(text: &str) -> Result<String> {
+    let plain = crate::format::c_header::identifier(text);
+    ensure!(plain == text, "expected letters, digits and single underscores, such as {plain}");
+    Ok(plain)
 }
 
 #[derive(Default, clap::Args)]
@@ -72,7 +81,9 @@ impl Writer {
                 .clone()
                 .map_or(if params.bare { ParamsTo::Nowhere } else { ParamsTo::Codes }, ParamsTo::File),
             pack: params.pack,
+            name: self.name.clone(),
             inputs: inputs.iter().map(PathBuf::from).collect(),
+            replaces_inputs: input.whole,
         })
     }
 }

@@ -4,7 +4,7 @@ use super::one_of;
 use crate::engine::Engine;
 use crate::files::{Input, ParamsFile, Reading};
 use crate::kernel::scalar::Rounding;
-use crate::quant::{Calibration, Given, Precision, RUNTIMES, Request, Runtime, Value};
+use crate::quant::{Calibration, Given, Overflow, Precision, RUNTIMES, Request, Runtime, Value};
 use crate::tensor::{CodeType, Grouping};
 use anyhow::{Context, Result, ensure};
 use clap::builder::TypedValueParser;
@@ -165,12 +165,6 @@ impl DeriveOptions {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Overflow {
-    Saturate,
-    Wrap,
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Matching hardware")]
 pub struct ArithmeticOptions {
@@ -180,14 +174,15 @@ pub struct ArithmeticOptions {
     /// Add the zero point before rounding
     #[arg(long)]
     zero_point_first: bool,
-    /// wrap keeps the low bits of a code that is out of range [default: saturate]
+    /// For a code that is out of range; wrap keeps its low bits [default: saturate, and warn if most do]
     #[arg(long, value_name = "HOW", ignore_case = true)]
+    #[arg(value_parser = one_of([(Overflow::Saturate, "saturate", ""), (Overflow::Wrap, "wrap", ""), (Overflow::Error, "error", "")]))]
     overflow: Option<Overflow>,
 }
 
 impl ArithmeticOptions {
     pub fn add_to(&self, request: Request) -> Request {
         let Self { reciprocal, zero_point_first, overflow } = *self;
-        Request { reciprocal, zero_point_first, wrap: overflow == Some(Overflow::Wrap), ..request }
+        Request { reciprocal, zero_point_first, overflow, ..request }
     }
 }

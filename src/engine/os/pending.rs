@@ -1,23 +1,26 @@
 //! Output files that appear whole or not at all.
 
+use super::notices::{LEFTOVERS, Notice};
 use super::{fast, system};
 use anyhow::{Context, Result};
 use std::ffi::CString;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
+use std::sync::Arc;
+use std::time::Duration;
 use tempfile::{Builder, TempPath};
 
-/// Temporary files with names, for a signal to remove.
-pub(super) static LEFTOVERS: RwLock<Vec<CString>> = RwLock::new(Vec::new());
+const PREFIX: &str = ".quantool-";
 
 /// A file that has not yet taken its name. Dropping it leaves nothing.
 pub struct Pending {
-    file: File,
+    /// `None` once it has been closed, which only a file with a temporary name can be.
+    file: Option<Arc<File>>,
     path: PathBuf,
-    /// Its name meanwhile, if it needs one.
-    temporary: Option<TempPath>,
+    /// The folder that it is in meanwhile.
+    folder: PathBuf,
+    temporary: Option<(TempPath, Option<Notice>)>,
     /// Whether it replaces the only copy of its own input, and so must reach the disk first.
     pub durable: bool,
 }
@@ -28,7 +31,7 @@ fn folder_of(path: &Path) -> &Path {
 
 fn temporary_name() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
-    builder.prefix(".quantool-");
+    builder.prefix(PREFIX);
     builder
 }
 
@@ -39,106 +42,158 @@ pub fn is_descriptor(path: &Path) -> bool {
         && folder.canonicalize().is_ok_and(|real| real.starts_with("/proc") || real == Path::new("/dev/fd"))
 }
 
-/// Where writing to `path` leads, whether or not that exists. It stops at a descriptor.
-pub fn follow_links(path: &Path) -> PathBuf {
+/// `path` and each name that its links lead to, whether or not the last exists. It stops at a descriptor.
+pub fn link_chain(path: &Path) -> impl Iterator<Item = PathBuf> {
     let next = |path: &PathBuf| Some(folder_of(path).join(fs::read_link(path).ok().filter(|_| !is_descriptor(path))?));
-    std::iter::successors(Some(path.to_owned()), next).take(64).last().unwrap_or_default()
+    std::iter::successors(Some(path.to_owned()), next).take(64)
+}
+
+/// Whether `folder` is missing or empty. The root of a new volume counts as empty.
+pub fn is_vacant(folder: &Path) -> bool {
+    let harmless = |name: &str| name == "lost+found" || name.starts_with(PREFIX);
+    folder.read_dir().map_or(!folder.exists(), |mut entries| {
+        entries.all(|entry| entry.is_ok_and(|entry| harmless(&entry.file_name().to_string_lossy())))
+    })
+}
+
+fn removed_on_signal(temporary: TempPath) -> (TempPath, Option<Notice>) {
+    let notice = CString::new(temporary.as_os_str().as_encoded_bytes()).ok().map(|name| LEFTOVERS.post(name));
+    (temporary, notice)
 }
 
 impl Pending {
-    /// A file that will be `path`, which is not a symbolic link.
-    pub fn create(path: &Path) -> io::Result<Self> {
+    /// A file that will be `path`, which is not a symbolic link, and a handle for writing it.
+    pub fn create(path: &Path) -> io::Result<(Self, Arc<File>)> {
         // Opening the old file refuses one that is read-only, as a shell's `>` would.
         let old = match OpenOptions::new().write(true).open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             opened => Some(opened?.metadata()?),
         };
-        let pending = Self::beside(path, path.to_owned())?;
+        let (pending, file) = Self::create_in(folder_of(path), path)?;
         if let Some(old) = old {
-            system::keep_owner(&pending.file, &old);
-            pending.file.set_permissions(old.permissions())?;
+            system::keep_owner(&file, &old);
+            file.set_permissions(old.permissions())?;
         }
-        Ok(pending)
+        Ok((pending, file))
     }
 
-    /// A file on the same file system as `neighbour`, that will be `path`.
-    pub fn beside(neighbour: &Path, path: PathBuf) -> io::Result<Self> {
-        let folder = folder_of(neighbour);
-        if let Some(file) = fast::unnamed_file(folder) {
-            return Ok(Self { file, path, temporary: None, durable: false });
+    /// A file that [`commit_folder`] will give the relative `path` in `folder`. It is no more readable than any of
+    /// `originals`: the file that it is made from, and the folders above that.
+    pub fn for_folder(folder: &Path, path: &Path, originals: &[Metadata]) -> io::Result<(Self, Arc<File>)> {
+        let (pending, file) = Self::create_in(staging_place(folder), path)?;
+        originals.iter().try_for_each(|original| system::keep_private(&file, original))?;
+        Ok((pending, file))
+    }
+
+    fn create_in(folder: &Path, path: &Path) -> io::Result<(Self, Arc<File>)> {
+        let (file, temporary) = match fast::unnamed_file(folder) {
+            Some(file) => (Arc::new(file), None),
+            None => system::uninterrupted(|| {
+                let (file, temporary) = temporary_name().make_in(folder, |name| File::create_new(name))?.into_parts();
+                io::Result::Ok((Arc::new(file), Some(removed_on_signal(temporary))))
+            })?,
+        };
+        let (path, folder) = (path.into(), folder.into());
+        Ok((Self { file: Some(file.clone()), path, folder, temporary, durable: false }, file))
+    }
+
+    pub fn crowds_out_others(&self) -> bool {
+        self.file.as_deref().is_some_and(system::descriptors_are_scarce)
+    }
+
+    /// Gives up the descriptor of a complete file if they are scarce. The file then waits under a temporary name.
+    pub fn step_aside(&mut self) -> io::Result<()> {
+        if self.crowds_out_others() {
+            system::uninterrupted(|| self.take_temporary_name())?;
+            self.file = None;
         }
-        system::uninterrupted(|| {
-            let (file, temporary) = temporary_name().make_in(folder, |name| File::create_new(name))?.into_parts();
-            let name = CString::new(temporary.as_os_str().as_encoded_bytes());
-            LEFTOVERS.write().unwrap_or_else(PoisonError::into_inner).extend(name);
-            Ok(Self { file, path, temporary: Some(temporary), durable: false })
-        })
+        Ok(())
     }
 
-    pub fn file(&self) -> io::Result<File> {
-        self.file.try_clone()
-    }
-
-    /// Does all that can fail, short of taking the name.
-    fn prepare(&mut self) -> io::Result<()> {
-        if self.temporary.is_none() && self.path.symlink_metadata().is_ok() {
-            let linked = temporary_name().make_in(folder_of(&self.path), |name| fast::link(&self.file, name))?;
-            self.temporary = Some(linked.into_temp_path());
+    fn take_temporary_name(&mut self) -> io::Result<()> {
+        if let (None, Some(file)) = (&self.temporary, &self.file) {
+            let linked = temporary_name().make_in(&self.folder, |name| fast::link(file, name))?;
+            self.temporary = Some(removed_on_signal(linked.into_temp_path()));
         }
         Ok(())
     }
 
     fn take_name(self, path: &Path) -> io::Result<()> {
         match self.temporary {
-            Some(temporary) => fs::rename(&temporary, path).map(|()| drop(temporary.keep())),
-            None => fast::link(&self.file, path),
+            Some((temporary, _)) => fs::rename(&temporary, path).map(|()| drop(temporary.keep())),
+            None => self.file.iter().try_for_each(|file| fast::link(file, path)),
         }
     }
+}
+
+/// Keeps other runs from naming their files in `folder` until it is dropped. It is only advice: not every file system
+/// has locks, and one that another program holds is not waited for long.
+fn lock(folder: &Path) -> Option<File> {
+    let folder = File::open(folder).ok()?;
+    for _ in 0..5000 {
+        let Err(TryLockError::WouldBlock) = folder.try_lock() else { break };
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Some(folder)
 }
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Names all the files, which are complete, and then removes `obsolete`.
-pub fn commit_all(mut files: Vec<Pending>, obsolete: Option<&Path>) -> Result<()> {
-    if files.iter().any(|pending| pending.durable) {
-        files.iter().try_for_each(|pending| pending.file.sync_all().with_context(|| cannot_write(&pending.path)))?;
+/// Names all the files, which are complete, and then removes those of `obsolete` that exist.
+pub fn commit_all(mut files: Vec<Pending>, obsolete: &[PathBuf]) -> Result<()> {
+    for pending in files.iter().filter(|_| files.iter().any(|pending| pending.durable)) {
+        pending.file.iter().try_for_each(|file| file.sync_all()).with_context(|| cannot_write(&pending.path))?;
     }
+    // Without the lock, two runs to one name could leave the codes of one with the parameters of the other.
+    let several = files.len() > 1 || obsolete.iter().any(|path| path.is_file());
+    let _lock = files.last().filter(|_| several).and_then(|last| lock(&last.folder));
     system::uninterrupted(|| {
-        files.iter_mut().try_for_each(|pending| pending.prepare().with_context(|| cannot_write(&pending.path)))?;
+        for pending in files.iter_mut().filter(|pending| pending.path.symlink_metadata().is_ok()) {
+            pending.take_temporary_name().with_context(|| cannot_write(&pending.path))?;
+        }
         // A new name needs room and so can still fail, which it must do before anything is replaced.
         files.sort_by_key(|pending| pending.temporary.is_some());
         for pending in files {
             let path = pending.path.clone();
             pending.take_name(&path).with_context(|| cannot_write(&path))?;
         }
-        match obsolete.filter(|path| path.is_file()) {
-            Some(path) => {
-                fs::remove_file(path).with_context(|| format!("cannot remove the outdated {}", path.display()))
-            }
-            None => Ok(()),
-        }
+        obsolete.iter().filter(|path| path.is_file()).try_for_each(|path| {
+            fs::remove_file(path).with_context(|| format!("cannot remove the outdated {}", path.display()))
+        })
     })
 }
 
-/// Makes `folder` appear with all the files, whose paths are relative to it. It may exist if it is empty.
+/// A folder that exists may be a volume of its own, so its files are made inside it.
+fn staging_place(folder: &Path) -> &Path {
+    if folder.is_dir() { folder } else { folder_of(folder) }
+}
+
+/// Makes `folder` appear with all the files. If it exists it must be vacant, and is filled in the order of the files.
 pub fn commit_folder(files: Vec<Pending>, folder: &Path) -> Result<()> {
+    let _lock = folder.is_dir().then(|| lock(folder));
     let commit = || -> io::Result<()> {
-        let staging = temporary_name().tempdir_in(folder_of(folder))?;
+        let staging = temporary_name().tempdir_in(staging_place(folder))?;
         // A temporary folder is private, so the one that obeys the umask is made inside it.
-        let staged = staging.path().join("folder");
-        fs::create_dir(&staged)?;
+        let (staged, mut names) = (staging.path().join("folder"), Vec::new());
         for pending in files {
             let path = staged.join(&pending.path);
+            names.extend(pending.path.iter().next().map(PathBuf::from).filter(|top| !staged.join(top).exists()));
             fs::create_dir_all(folder_of(&path))?;
             pending.take_name(&path)?;
         }
-        if let Ok(old) = folder.metadata() {
-            fs::set_permissions(&staged, old.permissions())?;
-            fs::remove_dir(folder)?;
+        if !folder.is_dir() {
+            return fs::rename(&staged, folder);
         }
-        fs::rename(&staged, folder)
+        if !is_vacant(folder) {
+            return Err(io::ErrorKind::DirectoryNotEmpty.into());
+        }
+        names.iter().enumerate().try_for_each(|(done, name)| {
+            fs::rename(staged.join(name), folder.join(name)).inspect_err(|_| {
+                names[..done].iter().for_each(|name| _ = fs::rename(folder.join(name), staged.join(name)))
+            })
+        })
     };
     system::uninterrupted(commit).with_context(|| cannot_write(folder))
 }

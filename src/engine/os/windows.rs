@@ -29,8 +29,15 @@ pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     complete(bytes.len(), |done| file.seek_write(&bytes[done..], offset + done as u64))
 }
 
-pub fn is_same_file(path: &Path, other: &Path) -> bool {
-    matches!((path.canonicalize(), other.canonicalize()), (Ok(a), Ok(b)) if a == b)
+/// Closing a handle reports no failed write.
+pub fn check_written(_file: &File) -> io::Result<()> {
+    Ok(())
+}
+
+pub type FileId = std::path::PathBuf;
+
+pub fn file_id(path: &Path) -> Option<FileId> {
+    path.canonicalize().ok().filter(|path| path.is_file())
 }
 
 pub fn is_blank_file(_file: &File) -> bool {
@@ -39,10 +46,25 @@ pub fn is_blank_file(_file: &File) -> bool {
 
 pub fn keep_owner(_file: &File, _old: &Metadata) {}
 
-pub fn allow_many_files() {}
+pub fn keep_private(_file: &File, _original: &Metadata) -> io::Result<()> {
+    Ok(())
+}
 
-/// Windows does not let a mapped file shrink.
-pub fn handle_signals() {}
+pub fn descriptors_are_scarce(_file: &File) -> bool {
+    false
+}
+
+pub fn address_limit() -> Option<u64> {
+    None
+}
+
+/// Windows has no such limits, and does not let a mapped file shrink.
+pub fn prepare_process() {}
+
+pub fn quit(message: &str) -> ! {
+    _ = io::Write::write_all(&mut io::stderr(), message.as_bytes());
+    std::process::exit(2)
+}
 
 pub fn uninterrupted<R>(work: impl FnOnce() -> R) -> R {
     work()

@@ -13,7 +13,17 @@ use flate2::bufread::DeflateDecoder;
 use flate2::{Decompress, FlushDecompress, Status};
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::io::{self, BufReader, Read};
 use std::sync::Arc;
+
+/// A region as the zip library reads it.
+struct Seekable<'a>(&'a Region);
+
+impl rawzip::ReaderAt for Seekable<'_> {
+    fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.0.slice(offset.min(self.0.len() as u64) as usize..self.0.len()).read(out)
+    }
+}
 
 /// A member with its bytes as they are stored.
 pub struct Zipped {
@@ -42,9 +52,9 @@ impl Zipped {
         loop {
             let (read, written) = (stream.total_in() as usize, stream.total_out());
             let piece = pieces(read..self.stored.len(), STEP).next().unwrap_or(read..read);
-            let step = |bytes: &[u8]| Ok(stream.decompress(bytes, buffer.bytes(), FlushDecompress::None)?);
+            let step = |bytes: &[u8]| Ok(stream.decompress(bytes, &mut buffer, FlushDecompress::None)?);
             let status = self.stored.visit(engine, piece, step).context("the compressed data is damaged")?;
-            let fresh = &buffer.bytes()[..(stream.total_out() - written) as usize];
+            let fresh = &buffer[..(stream.total_out() - written) as usize];
             let complete = status == Status::StreamEnd;
             let sound = if complete { stream.total_out() == size } else { stream.total_out() <= size };
             ensure!(sound && status != Status::BufError, "the compressed data is damaged: it should hold {size} bytes");
@@ -60,8 +70,8 @@ impl Zipped {
     /// The `.npy` header that the contents start with.
     fn head(&self, engine: &Engine) -> Result<Vec<u8>> {
         let head = match self.member.deflated {
-            true => npy::take_header(DeflateDecoder::new(self.stored.bytes())),
-            false => npy::take_header(self.stored.bytes()),
+            true => npy::take_header(DeflateDecoder::new(BufReader::with_capacity(512, self.stored.clone()))),
+            false => npy::take_header(self.stored.clone()),
         };
         self.stored.release(engine, 0..0).and(head)
     }
@@ -69,7 +79,7 @@ impl Zipped {
 
 pub(super) fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
     let (mut entries, mut parser, mut notes) = (Vec::new(), npy::Parser::default(), Vec::new());
-    let metadata = npz::read(region.bytes(), |member| {
+    let metadata = npz::read(Seekable(region), region.len() as u64, |member| {
         let zipped = Arc::new(Zipped { stored: region.slice(member.stored.clone()), member });
         let Member { name: file, comment, size, .. } = &zipped.member;
         let name = file.strip_suffix(".npy").unwrap_or(file).to_owned();

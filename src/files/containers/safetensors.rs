@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use std::borrow::Cow;
 
 pub(super) fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
-    let safetensors::Contents { records, metadata } = safetensors::read(region.bytes())?;
+    let safetensors::Contents { records, metadata } = safetensors::read(region.clone(), region.len())?;
     region.release(engine, 0..records.first().map_or(0, |(_, record)| record.data_offsets[0] as usize))?;
     let mut entries = Vec::with_capacity(records.len());
     for (name, record) in records {

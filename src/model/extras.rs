@@ -1,0 +1,107 @@
+//! The files of a model folder that are neither its config nor its shards, and which of them a new folder gets.
+//!
+//! Any of them may be the only copy of something that the model needs, so all are copied unless their name shows that
+//! they are the same weights or the state of a training run. A folder may also be a stranger's, and the new one may be
+//! published, so a link must not bring in a file from elsewhere on the machine.
+
+use super::folder::{CONFIG, Folder, QUANTIZATION, read_config};
+use crate::engine::Engine;
+use anyhow::{Context, Result, ensure};
+use globset::{Glob, GlobSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Why something is left out, and the globs over paths within the model that it applies to. A folder ends with `/`.
+const LEFT_OUT: [(&str, &str); 3] = [
+    (
+        "the same weights",
+        "{pytorch_model,tf_model,flax_model,rust_model,openvino_model,ggml-model,consolidated,model}\
+         {.,-[0-9]*.,.[0-9]*.,[.-]{fp,bf,f}[0-9]*.}{safetensors,bin,pt,pth,ckpt,h5,msgpack,ot,onnx,gguf,tflite}{.index*.json,_data} \
+         {onnx,openvino,coreml,original}/",
+    ),
+    ("training state", "{checkpoint-,global_step}[0-9]*/ {optimizer,scheduler,scaler}.{pt,bin} rng_state*.pth"),
+    ("not part of the model", "**/{.git,.cache}/ **/.git **/.quantool-*"),
+];
+
+#[derive(Default)]
+pub struct Extras {
+    /// Relative to the folder, and sorted.
+    pub copied: Vec<PathBuf>,
+    /// Each with its reason.
+    pub left_out: Vec<(String, &'static str)>,
+}
+
+fn glob_set(globs: &str) -> Result<GlobSet> {
+    // The last braces of a glob over files may also stand for nothing.
+    let all = globs.split(' ').flat_map(|glob| [glob, glob.strip_suffix("{.index*.json,_data}").unwrap_or(glob)]);
+    let all = all.map(|glob| globset::GlobBuilder::new(glob).literal_separator(true).build());
+    Ok(GlobSet::new(all.collect::<Result<Vec<Glob>, _>>()?)?)
+}
+
+impl Folder {
+    pub fn extras(&self, engine: &Engine) -> Result<Extras> {
+        let rules =
+            LEFT_OUT.iter().map(|&(reason, globs)| Ok((reason, glob_set(globs)?))).collect::<Result<Vec<_>>>()?;
+        let (homes, mut extras, mut folders) = (self.real_homes()?, Extras::default(), vec![PathBuf::new()]);
+        while let Some(folder) = folders.pop() {
+            let full = self.path.join(&folder);
+            let real = full.canonicalize()?;
+            let holds_it =
+                |above: &Path| self.path.join(above).canonicalize().is_ok_and(|above| above.starts_with(&real));
+            ensure!(!folder.ancestors().skip(1).any(holds_it), "{} links to a folder that holds it", full.display());
+            for entry in fs::read_dir(&full).with_context(|| format!("cannot read {}", full.display()))? {
+                let name = folder.join(entry?.file_name());
+                let (path, text) = (self.path.join(&name), name.to_string_lossy().replace('\\', "/"));
+                if self.own_files().any(|own| own == text) {
+                    continue;
+                }
+                let text = if path.is_dir() { text + "/" } else { text };
+                let known = rules.iter().find(|(_, globs)| globs.is_match(&text)).map(|(reason, _)| *reason);
+                match known.or_else(|| self.is_converted_copy(engine, &path).then_some("the same model, converted")) {
+                    Some(reason) => extras.left_out.push((text, reason)),
+                    None => {
+                        ensure_at_home(&path, &homes)?;
+                        if path.is_dir() { &mut folders } else { &mut extras.copied }.push(name);
+                    }
+                }
+            }
+        }
+        extras.copied.sort();
+        extras.left_out.sort();
+        Ok(extras)
+    }
+
+    fn is_converted_copy(&self, engine: &Engine, folder: &Path) -> bool {
+        let config = folder.is_dir().then(|| read_config(engine, &folder.join(CONFIG)));
+        matches!(config, Some(Ok(config)) if config.differs_only_in(&self.config, QUANTIZATION))
+    }
+
+    /// The model's folder, and then those where its config and shards really are, as in a hub's cache.
+    fn real_homes(&self) -> Result<Vec<PathBuf>> {
+        // Any JSON file would pass for a config, but one without a model's type vouches for no folder.
+        let vouching = self.own_files().filter(|&name| name != CONFIG || self.config.get("model_type").is_string());
+        let homes = vouching.filter_map(|name| Some(self.path.join(name).canonicalize().ok()?.parent()?.to_owned()));
+        Ok([self.path.canonicalize()?].into_iter().chain(homes).collect())
+    }
+}
+
+fn ensure_at_home(path: &Path, homes: &[PathBuf]) -> Result<()> {
+    if !path.is_symlink() {
+        return Ok(());
+    }
+    let real = path.canonicalize().with_context(|| format!("{} is a broken link; remove it", path.display()))?;
+    let is_in = |home: &PathBuf| {
+        let Ok(within) = real.strip_prefix(home) else { return false };
+        // A folder above the model may hold anything, and git's own files may hold a password.
+        let is_above_model = *home != homes[0] && homes[0].starts_with(home);
+        let is_of_git = within.starts_with(".git") && !within.starts_with(".git/annex");
+        !is_of_git && (!is_above_model || (real.is_file() && real.parent() == Some(home)))
+    };
+    ensure!(
+        homes.iter().any(is_in),
+        "{} links to {}, outside the model; put a copy in its place if it belongs there, or remove it",
+        path.display(),
+        real.display()
+    );
+    Ok(())
+}

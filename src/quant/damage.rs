@@ -1,0 +1,83 @@
+//! Noticing a quantization that ruins its tensor, which a wrong type or one outlier can do without any error.
+//!
+//! A sample of about a thousand values is enough to tell, and costs nothing beside coding all of them. Its positions
+//! depend on the tensor's size alone, so the verdict is the same on any number of threads.
+
+use crate::engine::Engine;
+use crate::kernel::scalar::{Rounder, Rule};
+use crate::kernel::{Operand, Working};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// 2^64 divided by the golden ratio, whose multiples are spread as evenly as can be.
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Counts of sampled values.
+#[derive(Default)]
+pub struct Damage {
+    /// One value is sampled in each stretch of 2^`stride_bits` elements.
+    stride_bits: u32,
+    sampled: AtomicUsize,
+    clipped: AtomicUsize,
+    nonzero: AtomicUsize,
+    zeroed: AtomicUsize,
+}
+
+impl Damage {
+    /// For a tensor of `count` elements.
+    pub fn new(count: usize) -> Self {
+        Self { stride_bits: (count / (count / 8).clamp(32, 1024)).max(1).ilog2(), ..Self::default() }
+    }
+
+    /// Samples `x`, the elements in `tile`.
+    #[inline]
+    pub fn observe<T: Working>(
+        &self,
+        rule: &Rule,
+        tile: &Range<usize>,
+        x: &[T::Bytes],
+        [factor, zero]: [Operand<T>; 2],
+        noise: &[T],
+    ) {
+        let [mut sampled, mut clipped, mut nonzero, mut zeroed] = [0; 4];
+        for stretch in tile.start >> self.stride_bits..=(tile.end - 1) >> self.stride_bits {
+            // A fixed place in each stretch could always fall in the same column.
+            let place = (stretch as u64).wrapping_mul(GOLDEN).unbounded_shr(64 - self.stride_bits) as usize;
+            let at = ((stretch << self.stride_bits) + place).wrapping_sub(tile.start);
+            let Some(&x) = x.get(at) else { continue };
+            let (x, zero): (T, T) = (bytemuck::cast(x), zero.at(at));
+            let steps = Rounder { mode: rule.mode, native: false }
+                .round(rule.quotient(x, factor.at(at)), noise.get(at).copied().unwrap_or(T::ZERO));
+            sampled += 1;
+            clipped += usize::from(steps + zero < T::of(rule.lo.into()) || steps + zero > T::of(rule.hi.into()));
+            nonzero += usize::from(x != T::ZERO && x.is_finite());
+            zeroed += usize::from(x != T::ZERO && steps == T::ZERO);
+        }
+        if sampled == 0 {
+            return;
+        }
+        let counts =
+            [(&self.sampled, sampled), (&self.clipped, clipped), (&self.nonzero, nonzero), (&self.zeroed, zeroed)];
+        counts.iter().filter(|(_, count)| *count > 0).for_each(|(total, count)| _ = total.fetch_add(*count, Relaxed));
+    }
+
+    /// Warns about the tensor `label`, once all of it has been seen.
+    pub fn report(&self, engine: &Engine, label: &str, clipping_is_meant: bool) {
+        let [sampled, clipped, nonzero, zeroed] =
+            [&self.sampled, &self.clipped, &self.nonzero, &self.zeroed].map(|count| count.load(Relaxed));
+        let (share, fate) = if 2 * clipped > sampled && !clipping_is_meant {
+            (
+                100 * clipped / sampled,
+                "were clipped; use a wider --dtype or a larger scale, or pass --overflow saturate",
+            )
+        } else if 10 * zeroed >= 9 * nonzero.max(1) {
+            (
+                100 * zeroed / nonzero,
+                "became zero; use a smaller scale, smaller groups (--axis, --block) or a wider --dtype",
+            )
+        } else {
+            return;
+        };
+        engine.monitor.warn(format!("{label}: about {share}% of the values {fate}"));
+    }
+}

@@ -1,0 +1,74 @@
+//! The files of a model folder besides its weights, and the folder that is written.
+
+use crate::common::Sandbox;
+
+#[test]
+fn a_folder_keeps_what_exists_nowhere_else() {
+    let sandbox = Sandbox::with_fixtures();
+    let kept = "sparse_linear.pt value_head.safetensors adapter_model.safetensors docs/original/LICENSE imatrix.gguf \
+                2_Dense/model.safetensors 2_Dense/config.json training_args.bin model.py model_head.pt";
+    let left = "pytorch_model.bin pytorch_model-00001-of-00002.bin pytorch_model.bin.index.json consolidated.00.pth \
+                model.fp16.safetensors onnx/ checkpoint-40/ optimizer.pt .git/ docs/.git/";
+    for name in kept.split_whitespace().chain(left.split_whitespace()) {
+        sandbox.write(&format!("model/{name}{}", if name.ends_with('/') { "file" } else { "" }), "{}");
+    }
+    sandbox.run("quantize model -o model/earlier");
+    let listing = sandbox.say(0, "quantize model -o q --dry-run");
+    sandbox.run("quantize model -o q");
+    kept.split_whitespace().for_each(|name| assert_eq!(sandbox.text(&format!("q/{name}")), "{}"));
+    for name in left.split_whitespace().chain(["earlier/"]) {
+        assert!(
+            !sandbox.path(&format!("q/{name}")).exists() && listing.contains(&format!("left out: {name} (")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_config_keeps_what_python_wrote() {
+    let (sandbox, odd) =
+        (Sandbox::with_fixtures(), r#""limit": [0.0, Infinity, NaN], "length": 1000000000000000019884624838656"#);
+    sandbox
+        .write("model/config.json", sandbox.text("model/config.json").replacen('{', &format!("\u{feff}{{{odd},"), 1));
+    sandbox.run("quantize model -o q");
+    assert!(odd.split(", \"").all(|field| sandbox.text("q/config.json").contains(field)));
+    sandbox.write("model/config.json", "{\n\"a\": nothing}");
+    sandbox.refuses("info model", b"", "line 2");
+}
+
+#[test]
+#[cfg(unix)]
+fn links_are_followed_only_within_the_model_or_its_cache() {
+    let sandbox = Sandbox::with_fixtures();
+    let listing = sandbox.script(
+        "mkdir -p snapshot/sub && cd snapshot && ln -s ../model/* . && ln -s ../generation_config.json sub/ && cd ..
+         quantool quantize snapshot -o q; find q -type f | LC_ALL=C sort | sed 's/-0.*//'",
+    );
+    let names =
+        "config.json generation_config.json model model model.safetensors.index.json sub/generation_config.json";
+    assert_eq!(listing, String::from_iter(names.split(' ').map(|name| format!("q/{name}\n"))));
+    sandbox.write("model/.git/config", "a token");
+    for target in ["../x.npy", "../kinds", ".git/config"] {
+        sandbox.script(&format!("ln -sfn {target} model/notes.txt"));
+        sandbox.refuses("quantize model -o r", b"", "notes.txt links to");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_private_file_stays_private() {
+    let modes = Sandbox::with_fixtures().script(
+        "umask 022; chmod 755 model; chmod 644 model/*; mkdir -m 700 model/own; echo > model/own/notes
+         chmod 600 model/*00002-of*; chmod 440 model/generation_config.json; quantool quantize model -o q; cd q
+         for name in own/notes *00002-of* generation_config.json config.json; do ls -l $name | cut -c1-10; done",
+    );
+    assert_eq!(modes, "-rw-------\n-rw-------\n-rw-r-----\n-rw-r--r--\n");
+}
+
+#[test]
+#[cfg(unix)]
+fn an_empty_folder_is_filled_and_not_replaced() {
+    let listing =
+        Sandbox::with_fixtures().script("mkdir -p q/lost+found; cd q; quantool quantize ../model -o .; ls -A");
+    assert!(listing.contains("config.json") && listing.lines().count() == 6, "{listing}");
+}

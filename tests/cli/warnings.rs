@@ -1,0 +1,126 @@
+//! What would otherwise be a wrong answer with status 0.
+
+use crate::common::Sandbox;
+use crate::common::array::{Array, safetensors};
+
+fn sine(extra: &[f64]) -> Vec<u8> {
+    Array::flat("f4", &Vec::from_iter((0..4800).map(|at| f64::from(at).sin() * 0.9).chain(extra.iter().copied()))).npy()
+}
+
+#[test]
+fn a_ruined_tensor_is_reported() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.warnings("quantize --frac-bits 15", &sine(&[])).contains("% of the values were clipped"));
+    assert!(sandbox.warnings("quantize", &sine(&[1e6])).contains("% of the values became zero"));
+    assert!(sandbox.warnings("quantize --block 4801", &sine(&[1e6])).contains("became zero"));
+    // These are silent: a type that fits, clipping that was asked for or spares most, and zeros that were there before.
+    for line in ["--frac-bits 15 --dtype int16", "--frac-bits 15 --overflow saturate", "--scale 0.006"] {
+        sandbox.pipe(&format!("quantize {line}"), &sine(&[]));
+    }
+    sandbox.pipe("quantize", &sine(&[0.0; 99_000]));
+}
+
+#[test]
+fn overflow_can_be_an_error() {
+    let (sandbox, line) = (Sandbox::new(), "quantize --scale 1 --overflow error");
+    let of = |values: &[f64]| Array::flat("f4", values).npy();
+    assert_eq!(Array::parse(&sandbox.pipe(line, &of(&[-128.5, 127.4]))).values, [-128.0, 127.0]);
+    for (options, value) in [
+        ("", 127.5),
+        ("--round away", -128.5),
+        ("--zero-point 100", 28.0),
+        ("--narrow", -128.0),
+        ("--dtype int32", 2147483648.0),
+        ("", f64::INFINITY),
+    ] {
+        let x = of(&[&[1.0; 3000][..], &[value]].concat());
+        sandbox.refuses(&format!("{line} {options} -o q.npy"), &x, "at index [3000] is out of the range");
+    }
+    sandbox.pipe(&format!("{line} --nonfinite saturate"), &of(&[f64::INFINITY]));
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_is_not_ignored() {
+    let (sandbox, layer) = (Sandbox::with_fixtures(), "model.layers.0.mlp.down_proj");
+    sandbox.run(&format!("quantize model -o q --exclude {layer}"));
+    sandbox.run(&format!("compare model q --include {layer}"));
+    for pattern in ["down_proj", "re:.*down_proj$", "layers.*.mlp.*"] {
+        for command in ["quantize model -o r", "floor model -o r.npz", "info model", "calibrate model -o r.npz"] {
+            sandbox.refuses(&format!("{command} --exclude {pattern}"), b"", "would match model.layers.0.mlp.");
+        }
+    }
+    assert!(sandbox.warnings("quantize model -o r --exclude vision*", b"").contains("'vision*' matches no tensor"));
+}
+
+#[test]
+fn raw_codes_must_fit_their_type() {
+    let sandbox = Sandbox::new();
+    let line =
+        |dtype: &str| format!("dequantize --input-format raw --input-dtype {dtype} --scale 1 --precision single");
+    assert_eq!(Array::parse(&sandbox.pipe(&line("int4"), &[0xf8, 7])).values, [-8.0, 7.0]);
+    for (dtype, bytes) in
+        [("int4", &[0, 8][..]), ("int4", &[0, 0xf7]), ("uint2", &[3, 4]), ("int12", &[0, 0, 0xff, 0x0f])]
+    {
+        sandbox.refuses(&line(dtype), bytes, "at position 1 is not");
+    }
+}
+
+#[test]
+fn plain_integers_beside_codes_may_be_codes_or_values() {
+    let sandbox = Sandbox::with_fixtures();
+    sandbox.run("quantize x.npy --dtype uint8 -o q.npy");
+    sandbox.run("cast q.npy --bare -o q.bin");
+    sandbox.run("compare q.npy q.bin --input-dtype uint8 --min-sqnr 300");
+    sandbox.run("compare q.bin q.npy --input-dtype uint8 --min-sqnr 300");
+    sandbox.save("image.npy", &Array::noise("f4", &[99]).map("i1", |x| (x * 20.0).round()));
+    sandbox.run("quantize image.npy -o coded.npy");
+    sandbox.run("compare image.npy coded.npy --min-sqnr 35");
+    sandbox.save("other.npy", &Array::filled("i1", &[99], 3.0));
+    sandbox.exits(1, "compare other.npy coded.npy --min-sqnr 10", b"");
+}
+
+#[test]
+fn wide_codes_come_back_whole() {
+    let (sandbox, codes) = (Sandbox::new(), Array::flat("i4", &[2147483647.0, -2147483647.0, 16777217.0]));
+    let values = sandbox.pipe("dequantize --frac-bits 31", &codes.npy());
+    Array::parse(&sandbox.pipe("quantize --dtype int32 --frac-bits 31", &values)).assert_is(&codes);
+    assert_eq!(Array::parse(&sandbox.pipe("dequantize --frac-bits 31 --precision single", &codes.npy())).kind, "f4");
+}
+
+#[test]
+fn mse_does_not_depend_on_the_order_on_disk() {
+    let sandbox = Sandbox::new();
+    // A huge term swallows the small ones that are added after it, so the order of the sum decides.
+    for seed in 0..12 {
+        let x = Array::noise("f4", &[3, 40 + seed, 50]).map("f4", |x| (x * 8.0).round() / 8.0 + x * 1e-6);
+        for groups in ["", "--axis 0"] {
+            let line = format!("quantize --calibrate mse --dtype int12 --format safetensors {groups}");
+            assert!(sandbox.pipe(&line, &x.npy()) == sandbox.pipe(&line, &x.clone().in_fortran(true).npy()));
+        }
+    }
+}
+
+#[test]
+fn the_scales_of_other_quantizers_are_not_taken_for_weights() {
+    let sandbox = Sandbox::new();
+    for (codes, scale) in
+        [("a.weight", "a.weight_scale_inv"), ("a.weight_packed", "a.weight_scale"), ("a.qweight", "a.scales")]
+    {
+        let scales = Array::new("f4", &[2, 2], &[1e-2, 2e-5, 1.0, 1.5]);
+        sandbox.write("x", safetensors(&[(codes.into(), Array::filled("i1", &[4, 4], 3.0)), (scale.into(), scales)]));
+        sandbox.refuses("quantize x -o q.npz", b"", "cannot be decoded");
+        sandbox.refuses("dequantize x -o q.npz", b"", "cannot be decoded");
+        sandbox.refuses("floor x -o q.npz", b"", "no tensor is chosen");
+        sandbox.refuses("compare x x --min-sqnr 30", b"", "cannot be compared");
+        sandbox.run("compare x x");
+    }
+}
+
+#[test]
+fn a_failed_text_stream_fails_its_reader() {
+    let sandbox = Sandbox::new();
+    sandbox.save("x.npy", &Array::flat("f4", &[vec![1.0; 600_000], vec![f64::NAN]].concat()));
+    let stream = sandbox.exits(2, "quantize x.npy --scale 1 --format hex", b"").stdout;
+    assert!(stream.starts_with(b"01\n01\n"));
+    sandbox.refuses("cast --input-format hex --input-dtype int8 -o y.npy", &stream, "failed here");
+}
