@@ -140,7 +140,7 @@ fn awkward_tensors_get_sound_parameters() {
         ("--asymmetric", &[-255.0 * 2_f64.powi(120), 255.0 * 2_f64.powi(120)], &[-128.0, 127.0], 2_f64.powi(121)),
         ("--pow2", &[127.0], &[127.0], 1.0),
         ("--pow2", &[128.0], &[64.0], 2.0),
-        ("--pow2 --dtype int2", &[3e38], &[1.0], 2_f64.powi(127)),
+        ("--pow2 --dtype int2 --overflow saturate", &[3e38], &[1.0], 2_f64.powi(127)),
         ("--frac-bits -2", &[10.0], &[2.0], 4.0),
         (
             "--scale 1/4 --dtype int32 --overflow saturate",
