@@ -2,25 +2,31 @@
 //!
 //! Imports point down this list:
 //!
-//! - [`cli`]: options and printing
-//! - [`model`], [`report`], [`quant`], [`math`]: what the commands compute
-//! - [`files`]: inputs and outputs as lists of tensors, and the plan between them
-//! - [`engine`]: the chunk loop
-//! - [`mod@format`], [`gpu`]: headers and text; the CUDA kernels
-//! - [`kernel`]: the SIMD kernels
-//! - [`tensor`]: types, shapes and groups
+//! - [`cli`] parses options and prints.
+//! - [`model`], [`report`], [`quant`] and [`math`] are what the commands compute.
+//! - [`plan`] decides what becomes of each tensor, and writes the files.
+//! - [`input`] opens a file, a pipe or a model folder as a list of tensors.
+//! - [`convention`] gives the planes of a tensor their names in a file, and finds them again.
+//! - [`container`] has a file for each file format.
+//! - [`encoding`] says what a tensor's planes mean, and turns them back into values.
+//! - [`engine`] moves bytes through chunks and threads.
+//! - [`kernel`] and [`gpu`] do the arithmetic on slices.
+//! - [`tensor`] has types, shapes and groups.
 
 #[cfg(target_endian = "big")]
 compile_error!("quantool uses little-endian data in place, so it needs a little-endian target");
 
 pub mod cli;
+pub mod container;
+pub mod convention;
+pub mod encoding;
 pub mod engine;
-pub mod files;
-pub mod format;
 pub mod gpu;
+pub mod input;
 pub mod kernel;
 pub mod math;
 pub mod model;
+pub mod plan;
 pub mod quant;
 pub mod report;
 pub mod tensor;

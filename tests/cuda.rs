@@ -7,7 +7,7 @@ use common::Sandbox;
 use common::array::{Array, decode};
 use common::reference::{identical, near_ties};
 use quantool::gpu::Gpu;
-use quantool::kernel::scalar::{Extremum, Rounding, Rule};
+use quantool::kernel::scalar::{Arithmetic, Extremum, Rounding};
 use quantool::kernel::{self, Isa, Operand, Working};
 use quantool::tensor::{CodeType, DType};
 use std::path::Path;
@@ -21,7 +21,9 @@ fn the_ptx_is_not_stale() {
         files.extend(source.join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()));
         files[start..].sort();
     }
-    let checksum = crc32fast::hash(&Vec::from_iter(files.iter().flat_map(|file| std::fs::read(file).unwrap())));
+    let text = String::from_iter(files.iter().map(|file| std::fs::read_to_string(file).unwrap()));
+    let code = String::from_iter(text.lines().map(|line| line.split("//").next().unwrap().replace(' ', "")));
+    let checksum = crc32fast::hash(code.as_bytes());
     for name in ["gpu/common.ptx", "gpu/packed.ptx"] {
         let ptx = std::fs::read_to_string(source.join(name)).unwrap();
         assert!(ptx.lines().next().unwrap().ends_with(&format!("{checksum:08x}")), "{name} is stale: run .ci/ptx");
@@ -69,10 +71,11 @@ fn check_arithmetic<T: Working>(gpu: &Gpu) {
             let code: CodeType = name.parse().unwrap();
             let ((lo, hi), [multiply, zero_point_first, wrap, admit_nan, each]) =
                 (code.range(false), [1, 2, 4, 8, 16].map(|bit| flags & bit > 0));
-            let rule = Rule { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan };
+            let rule = Arithmetic { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan };
             // The first part has a code for every value.
             for len in [50_001, x.len()] {
-                let params = forms[usize::from(each)].map(|operand| operand.slice(0..len));
+                let [factor, zero] = forms[usize::from(each)].map(|operand| operand.slice(0..len));
+                let params = kernel::Affine { factor, zero };
                 let [ours, theirs] = [&mut ours, &mut theirs]
                     .map(|out| &mut bytemuck::cast_slice_mut::<T, u8>(out)[..len * code.storage().size()]);
                 let x = bytemuck::cast_slice(&x[..len]);

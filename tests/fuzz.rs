@@ -4,13 +4,16 @@
 mod common;
 
 use common::{Sandbox, fixture};
+use quantool::container::{self, ARCHIVE, Part, Writer};
+use quantool::convention::Archive;
+use quantool::encoding::Decoder;
 use quantool::engine::{Backend, Engine, Phase};
-use quantool::files::{Headerless, Input, ParamsFile, Selection, Transform};
-use quantool::format::{Format, hex::WordType, npz};
+use quantool::input::{Folder, Headerless, Input};
 use quantool::kernel::Isa;
-use quantool::model::{Conversion, Folder, Layout};
-use quantool::quant::{Dequantizer, Request};
-use quantool::tensor::DType;
+use quantool::model::{Conversion, WeightScheme};
+use quantool::plan::Selection;
+use quantool::quant::Request;
+use quantool::tensor::{DType, Order, WordType};
 use std::alloc::{GlobalAlloc, System};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant, SystemTime};
@@ -54,6 +57,10 @@ fn mutate(random: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
     bytes.splice(range, new);
 }
 
+fn engine() -> Engine {
+    Engine::new(Isa::best(), 1, Backend::Cpu(Isa::best()), std::sync::Arc::new(()))
+}
+
 /// `parse` gets the index of the sample too. Some mutants must pass and some fail, or nothing was tested.
 fn fuzz(samples: &[Vec<u8>], mut parse: impl FnMut(&Engine, usize, Vec<u8>) -> anyhow::Result<()>) {
     let seconds =
@@ -64,7 +71,7 @@ fn fuzz(samples: &[Vec<u8>], mut parse: impl FnMut(&Engine, usize, Vec<u8>) -> a
         let (index, begun) = (random.usize(..samples.len()), Instant::now());
         let mut bytes = samples[index].clone();
         (0..random.usize(1..4)).for_each(|_| mutate(&mut random, &mut bytes));
-        let engine = Engine::new(Isa::best(), 1, Backend::Cpu(Isa::best()), std::sync::Arc::new(()));
+        let engine = engine();
         let outcome = catch_unwind(AssertUnwindSafe(|| parse(&engine, index, bytes.clone())));
         let quick = seconds.is_none() || begun.elapsed() < Duration::from_secs(2);
         assert!(outcome.is_ok() && quick, "seed {seed}, sample {index}: {}", bytes.escape_ascii());
@@ -76,9 +83,9 @@ fn fuzz(samples: &[Vec<u8>], mut parse: impl FnMut(&Engine, usize, Vec<u8>) -> a
 
 fn read_all(engine: &Engine, input: &Input) -> anyhow::Result<()> {
     for tensor in input.entries.iter().filter_map(|entry| entry.tensor.as_ref().ok()) {
-        tensor.in_order(quantool::tensor::Order::C).open(engine)?.copy(engine, Phase::Compute, &|_, _| Ok(()))?;
-        if tensor.params.is_some() {
-            (Dequantizer::default().plan(tensor)?.run)(engine, &[&|_, _| Ok(())])?;
+        tensor.elements().in_order(Order::C).open(engine)?.copy(engine, Phase::Compute, &|_, _| Ok(()))?;
+        if tensor.is_quantized() {
+            Decoder::default().values(tensor)?.open(engine)?.copy(engine, Phase::Compute, &|_, _| Ok(()))?;
         }
     }
     Ok(())
@@ -88,7 +95,7 @@ fn fuzz_files(names: &[&str]) {
     let samples = Vec::from_iter(names.iter().map(|name| std::fs::read(fixture(name)).unwrap()));
     fuzz(&samples, |engine, _, bytes| {
         let input = Input::of_region(engine, bytes.into(), "mutant", None)?;
-        _ = ParamsFile::of_entries(engine, &input.entries);
+        _ = Archive::of_entries(engine, &input.entries);
         read_all(engine, &input)
     });
 }
@@ -113,28 +120,28 @@ fn archives_and_parameters() {
 /// A mutated archive rarely passes its CRC, so here one member is mutated and then zipped again.
 #[test]
 fn members_of_parameters() {
-    let (stream, mut members) = (std::fs::read(fixture("format-1/stream.npy")).unwrap(), Vec::new());
+    let (stream, engine) = (std::fs::read(fixture("format-1/stream.npy")).unwrap(), engine());
     let (codes, archive) = stream.split_at(stream.windows(4).position(|start| start == b"PK\x03\x04").unwrap());
-    npz::read(archive, archive.len() as u64, |member| {
-        members.push(member);
-        Ok(())
-    })
-    .unwrap();
-    let samples = Vec::from_iter(members.iter().map(|member| archive[member.stored.clone()].to_vec()));
+    let entries = Input::of_region(&engine, archive.to_vec().into(), "", None).unwrap().entries;
+    let members = Vec::from_iter(entries.into_iter().map(|entry| entry.original.unwrap()));
+    let samples = Vec::from_iter(members.iter().map(|member| {
+        let bytes = member.bytes.open(&engine).unwrap();
+        bytes.visit(&engine, 0..bytes.header.count(), |bytes| Ok(bytes.to_vec())).unwrap()
+    }));
+    let Some(Writer::Container(lay_out)) = ARCHIVE.writer else { unreachable!() };
     fuzz(&samples, |engine, index, bytes| {
         let mut contents = samples.clone();
         contents[index] = bytes;
-        let plan = |(member, bytes): (&npz::Member, &Vec<u8>)| npz::Planned {
-            name: member.name.clone(),
-            comment: String::new(),
-            size: bytes.len() as u64,
-        };
-        let layout = npz::Layout::new(members.iter().zip(&contents).map(plan).collect(), &Default::default())?;
-        let mut stream = codes.to_vec();
+        let parts = Vec::from_iter(members.iter().zip(&contents).map(|(member, bytes)| Part {
+            original: Some(member.clone()),
+            ..Part::plain(String::new(), quantool::tensor::Header::flat(DType::U8, bytes.len()))
+        }));
+        let (frame, mut stream) = (lay_out(&Vec::from_iter(&parts), &Default::default())?.frame, codes.to_vec());
         for (index, bytes) in contents.iter().enumerate() {
-            stream.extend([&layout.local_header(index, crc32fast::hash(bytes))[..], bytes].concat());
+            frame.observe(index, 0, bytes);
+            stream.extend([&frame.margins(index).before[..], bytes].concat());
         }
-        stream.extend(layout.directory(contents.iter().map(|bytes| crc32fast::hash(bytes))));
+        stream.extend(&*frame.directory().1);
         read_all(engine, &Input::of_region(engine, stream.into(), "mutant", None)?)
     });
 }
@@ -151,7 +158,15 @@ fn hex() {
     fuzz(&samples, |engine, _, bytes| {
         let (storage, bits) = words[bytes.len() % 4];
         let options = Headerless { word: WordType { storage, bits }, format: None, shape: None };
-        read_all(engine, &Input::of_region(engine, bytes.into(), "mutant", Some((&options, Format::Hex)))?)
+        read_all(
+            engine,
+            &Input::of_region(
+                engine,
+                bytes.into(),
+                "mutant",
+                Some((&options, container::of_extension("x.hex".as_ref()).unwrap())),
+            )?,
+        )
     });
 }
 
@@ -170,11 +185,12 @@ fn model_configs() {
         sandbox.write(names[index], bytes);
         let outcome = Folder::open(engine, sandbox.path(names[index]).parent().unwrap()).and_then(|folder| {
             read_all(engine, &folder.input)?;
-            match index < 2 {
-                true => Conversion::quantize(&folder, &Layout::new(Request::default(), false)?, &Selection::default())?
-                    .size(),
-                false => Conversion::dequantize(&folder)?.size(),
-            }
+            let scheme = WeightScheme::new(Request::default(), false)?;
+            let conversion = match index < 2 {
+                true => Conversion::quantize(engine, &folder, &scheme, &Selection::default())?,
+                false => Conversion::dequantize(engine, &folder)?,
+            };
+            conversion.plan.size(|_, _| true)
         });
         sandbox.write(names[index], &samples[index]);
         outcome.map(drop)

@@ -1,9 +1,8 @@
 //! `calibrate`.
 
-use super::options::{Choice, DeriveOptions, Reader};
-use crate::engine::Engine;
-use crate::files::{Place, STANDARD, Target};
-use crate::format::Format;
+use super::options::{Choice, DeriveOptions, InputOptions};
+use crate::container::{self, ARCHIVE};
+use crate::engine::{Engine, Output, Place, STANDARD};
 use crate::quant::Calibration;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
@@ -26,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
-    reader: Reader,
+    reader: InputOptions,
 }
 
 impl Args {
@@ -37,12 +36,8 @@ impl Args {
             request.mode.is_none() || searches,
             "parameters do not carry --round, which only matters to --calibrate mse"
         );
-        let format = Format::of_output(output).with_context(|| output.display().to_string())?;
-        ensure!(
-            format.is_none_or(|format| format == Format::Npz),
-            "{}: parameters are a .npz archive",
-            output.display()
-        );
+        let format = container::of_output(output).with_context(|| output.display().to_string())?;
+        ensure!(format.is_none_or(|format| format == ARCHIVE), "{}: parameters are a .npz archive", output.display());
         ensure!(output != Path::new(STANDARD) || !std::io::stdout().is_terminal(), "name the archive to write with -o");
         let quantizer = request.check()?;
         let paths: Vec<&Path> = self.inputs.iter().map(PathBuf::as_path).collect();
@@ -51,19 +46,15 @@ impl Args {
         for input in inputs {
             let before = tensors.len();
             for entry in &input.entries {
-                let counts = input.lone
-                    || entry
-                        .tensor
-                        .as_ref()
-                        .is_ok_and(|tensor| tensor.header.dtype.is_float() && !tensor.is_auxiliary());
-                if selection.declines(&entry.name, (!counts).then_some("not floating")).is_none() {
+                let counts = input.lone || (entry.is_float() && entry.is(|tensor| tensor.auxiliary.is_none()));
+                if selection.chooses(&entry.name, counts) {
                     tensors.push(entry.supported().with_context(|| input.label.clone())?.clone());
                 }
             }
             ensure!(tensors.len() > before, "{}: no tensor is chosen; --include chooses by name", input.label);
         }
-        let target = Place::new(output).create(engine, &[])?.for_container();
-        quantizer.calibrate(engine, &tensors, &target)?;
-        Target::commit(engine, [target], &[])
+        let plan = quantizer.calibration(&tensors, output)?;
+        let (finished, outputs) = plan.write(engine, |_, file| Place::new(&file.path).create(engine, &[]))?;
+        Output::commit(engine, finished, outputs, &[])
     }
 }

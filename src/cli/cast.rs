@@ -1,6 +1,6 @@
 //! `cast`.
 
-use super::{options::ParamsOutput, transform::Files};
+use super::{job::Files, options::ParamsOutput};
 use crate::engine::Engine;
 use crate::math::Cast;
 use crate::tensor::DType;

@@ -1,6 +1,6 @@
 //! `compare`.
 
-use super::options::{Choice, Reader};
+use super::options::{Choice, InputOptions};
 use super::terminal::{self, BAD, GOOD, count, number, plain};
 use crate::engine::Engine;
 use crate::kernel::Tolerance;
@@ -48,7 +48,7 @@ pub struct Args {
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
-    reader: Reader,
+    reader: InputOptions,
 }
 
 impl Args {

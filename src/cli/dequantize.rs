@@ -1,11 +1,12 @@
 //! `dequantize`.
 
 use super::options::{self, GivenOptions, GroupOptions, Opened, ParamsOutput};
-use super::{quantize::Portion, transform::Files};
+use super::{job::Files, portion::Portion};
+use crate::encoding::Decoder;
 use crate::engine::Engine;
-use crate::model::{Conversion, Folder};
-use crate::quant::{Dequantizer, Precision};
-use crate::tensor::DType;
+use crate::input::Folder;
+use crate::model::Conversion;
+use crate::tensor::{DType, Precision};
 use anyhow::{Result, bail, ensure};
 
 pub const EXAMPLES: &str = "Examples:
@@ -34,31 +35,35 @@ impl Args {
     pub fn run(self, engine: &Engine) -> Result<Vec<String>> {
         let Files { input: path, io } = &self.files;
         let Self { dtype, precision, .. } = self;
-        let dequantizer = Dequantizer {
+        let decoder = Decoder {
             given: self.given.load(engine)?,
             grouping: self.groups.grouping(),
             precision,
             dtype,
             code: io.reader.code_type(),
         };
-        let given = dequantizer.given.is_some();
+        let given = decoder.given.is_some();
         if self.portion.is_model(&self.files)? {
             let plain = !given
-                && dequantizer.grouping.is_per_tensor()
+                && decoder.grouping.is_per_tensor()
                 && precision.is_none()
                 && dtype.is_none()
                 && io.choice.is_default();
             ensure!(plain, "a model folder is dequantized whole, to its own type; leave out the other options");
             let folder = Folder::open(engine, path)?;
-            let totals = self.portion.write(engine, &self.files, &folder, &Conversion::dequantize(&folder)?)?;
-            return Ok(totals.map(|totals| totals.summary("dequantized")).unwrap_or_default());
+            return self.portion.write(
+                engine,
+                &self.files,
+                &folder,
+                Conversion::dequantize(engine, &folder)?,
+                "dequantized",
+            );
         }
-        let mut input =
+        let input =
             io.reader.open(engine, path, Opened { without_params: given, needs_params: true, ..io.opened()? })?;
         if let Some(reason) = input.undecoded().filter(|_| !given) {
             bail!("{reason}");
         }
-        input.entries.retain(|entry| input.lone || !entry.is_for_activations());
-        io.job(&ParamsOutput::default(), &[path])?.run(engine, input, dequantizer).map(|_| Vec::new())
+        io.job(&ParamsOutput::default(), &[path])?.run(engine, input, decoder).map(|_| Vec::new())
     }
 }

@@ -1,11 +1,11 @@
 //! `explain`.
 
-use super::options::{self, GivenOptions, GroupOptions, Reader, TensorName};
+use super::options::{self, GivenOptions, GroupOptions, InputOptions, TensorName};
 use super::terminal::{self, BAD, GOOD, STRONG, count};
+use crate::encoding::Parameters;
 use crate::engine::Engine;
-use crate::quant::{Given, Precision};
 use crate::report::{self, Candidate, Ends, Explanation, Verdict};
-use crate::tensor::{CodeType, bracketed};
+use crate::tensor::{CodeType, Precision, bracketed};
 use anyhow::{Context, Result};
 use serde_json::json;
 use std::io::Write;
@@ -39,27 +39,23 @@ pub struct Args {
     #[command(flatten)]
     name: TensorName,
     #[command(flatten)]
-    reader: Reader,
+    reader: InputOptions,
 }
 
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<bool> {
         let inputs = self.reader.open_all(engine, &[&self.x, &self.codes], self.name.opened(), true)?;
         let (x, codes) = (inputs[0].only()?, inputs[1].only()?);
-        let given = self.given.load(engine)?.or(codes.params.as_deref().map(Given::from));
+        let given = self.given.load(engine)?.or(Parameters::of(codes));
         let given = given.with_context(|| {
-            format!("{}: no parameters come with these codes; give them with --scale or --params", codes.label)
+            format!("{}: no parameters come with these codes; give them with --scale or --params", codes.label())
         })?;
         let of_words = self.reader.code_type().filter(|_| inputs[1].format.is_headerless());
-        let of_codes = codes
-            .params
-            .as_ref()
-            .map(|params| params.scheme.code)
-            .or(of_words)
-            .or(CodeType::filling(codes.header.dtype));
+        let of_codes =
+            codes.encoding.scheme().map(|scheme| scheme.code).or(of_words).or(CodeType::filling(codes.header.dtype));
         let code = self.dtype.or(of_codes.filter(|_| given.scheme.is_none()));
         let scheme = given.scheme(code, false, self.groups.grouping())?;
-        let explanation = report::explain(engine, x, codes, &given, scheme, self.precision)?;
+        let explanation = report::explain(engine, x.plain()?, codes.elements(), &given, scheme, self.precision)?;
         if self.json {
             let each = explanation.verdicts.iter().map(|Verdict { candidate, mismatches, .. }| {
                 let runtimes: Vec<&str> = candidate.runtimes().map(|runtime| runtime.name).collect();

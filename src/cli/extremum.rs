@@ -1,10 +1,9 @@
 //! `fmax` and `fmin`.
 
+use super::job::{Io, Job};
 use super::options::ParamsOutput;
-use super::transform::{Io, Job};
-use crate::engine::Engine;
-use crate::files::{Input, STANDARD};
-use crate::format::Format;
+use crate::engine::{Engine, STANDARD};
+use crate::input::Input;
 use crate::kernel::scalar::Extremum;
 use crate::math::{Number, WithNumber, WithTensor};
 use crate::tensor::DType;
@@ -52,14 +51,15 @@ impl Args {
                     io.reader.is_default() && io.choice.is_default(),
                     "two numbers take no options about input files"
                 );
-                let input = Input::of_tensor(Format::Npy, a.to_tensor(which, DType::Bool)?);
+                let input = Input::of_tensor(a.to_tensor(which, DType::Bool)?);
                 io.job(&params, &[])?.run(engine, input, WithNumber(which, b)).map(drop)
             }
             [None, None] => {
                 ensure!(io.choice.selection()?.is_default(), "--include and --exclude need a number as one operand");
                 let operands = io.reader.open_all(engine, &paths, io.opened()?, false)?;
-                let input = Input::of_tensor(Format::Npy, operands[0].only()?.clone());
-                let other = operands[1].only()?.for_format(io.writer.format_for(&input)?);
+                let input = Input::of_tensor(operands[0].only()?.clone());
+                let (other, format) = (operands[1].only()?, io.writer.format_for(&input)?);
+                let other = other.in_order(format.order_for(other.header.order()));
                 Job { operands, ..io.job(&params, &paths)? }.run(engine, input, WithTensor { which, other }).map(drop)
             }
         }

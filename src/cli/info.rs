@@ -1,10 +1,12 @@
 //! `info`.
 
-use super::options::{Choice, Opened, Reader};
+use super::options::{Choice, InputOptions, Opened};
 use super::show::{self, Detail};
 use super::terminal::{self, STRONG, count, number, plain};
-use crate::engine::Engine;
-use crate::files::{Entry, Input, STANDARD, Tensor};
+use crate::container::Entry;
+use crate::encoding::{Role, Tensor};
+use crate::engine::{Engine, STANDARD};
+use crate::input::Input;
 use crate::report::Statistics;
 use crate::tensor::{Order, bracketed};
 use anyhow::{Result, ensure};
@@ -33,7 +35,7 @@ pub struct Subject {
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
-    reader: Reader,
+    reader: InputOptions,
 }
 
 impl Subject {
@@ -76,7 +78,12 @@ fn measure(engine: &Engine, entries: &[Entry]) -> Result<Vec<Option<Statistics>>
     let sizes: Vec<usize> = entries.iter().map(Entry::bytes).collect();
     engine.monitor.planned(sizes.iter().sum());
     engine.map_tensors(&sizes, |engine, index| {
-        entries[index].tensor.as_ref().ok().map(|tensor| Statistics::of(engine, tensor.open(engine)?)).transpose()
+        entries[index]
+            .tensor
+            .as_ref()
+            .ok()
+            .map(|tensor| Statistics::of(engine, tensor.elements().open(engine)?))
+            .transpose()
     })
 }
 
@@ -84,7 +91,7 @@ fn measure(engine: &Engine, entries: &[Entry]) -> Result<Vec<Option<Statistics>>
 fn kind(entry: &Entry) -> Option<(&str, &[usize])> {
     match &entry.tensor {
         Ok(tensor) => Some((tensor.header.dtype.name(), tensor.header.shape())),
-        Err(_) => entry.original.as_ref()?.kind(),
+        Err(_) => entry.original.as_ref()?.kind.as_ref().map(|(dtype, shape)| (&**dtype, &**shape)),
     }
 }
 
@@ -93,14 +100,16 @@ fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
     let [min, max, mean, std] = found.map_or([f64::NAN; 4], |found| found.summary());
     let [nan, inf, zeros] = found.map_or([None; 3], |found| found.counts().map(Some));
     let order = tensor.map(|tensor| if tensor.header.order() == Order::C { "C" } else { "F" });
-    let params = tensor.and_then(|tensor| tensor.params.as_deref()).map(|params| {
-        let (scheme, (lo, hi)) = (params.scheme, params.scheme.range());
-        json!({
-            "dtype": scheme.code.to_string(), "lo": lo, "hi": hi,
-            "axis": scheme.grouping.axis, "block": scheme.grouping.block,
-            "scale_dtype": params.scale.header.dtype.name(), "scale_shape": params.scale.header.shape(),
-        })
-    });
+    let params = tensor.and_then(|tensor| tensor.encoding.scheme().zip(tensor.planes.get(Role::Scale))).map(
+        |(scheme, scale)| {
+            let (lo, hi) = scheme.range();
+            json!({
+                "dtype": scheme.code.to_string(), "lo": lo, "hi": hi,
+                "axis": scheme.grouping.axis, "block": scheme.grouping.block,
+                "scale_dtype": scale.header.dtype.name(), "scale_shape": scale.header.shape(),
+            })
+        },
+    );
     json!({
         "name": entry.name, "dtype": dtype, "shape": shape, "order": order,
         "count": tensor.map(|tensor| tensor.header.count()),
@@ -110,7 +119,7 @@ fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
 
 fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
     let (dtype, shape) = kind(entry).map_or(("other", String::new()), |(dtype, shape)| (dtype, bracketed(shape)));
-    let scheme = entry.tensor.as_ref().ok().and_then(|tensor| Some(tensor.params.as_ref()?.scheme));
+    let scheme = entry.tensor.as_ref().ok().and_then(|tensor| tensor.encoding.scheme());
     let [nan, inf, _] = found.map_or([0; 3], |found| found.counts());
     let notes = [(nan, "NaN"), (inf, "infinite")]
         .into_iter()
@@ -124,7 +133,7 @@ fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
 }
 
 fn describe(engine: &Engine, name: &str, tensor: &Tensor) -> Result<()> {
-    let (data, header) = (tensor.open(engine)?, &tensor.header);
+    let (data, header) = (tensor.elements().open(engine)?, &tensor.header);
     let found = Statistics::of(engine, data.clone())?;
     let histogram = found.histogram(engine, &data)?;
     let ([min, max, mean, std], [nan, inf, zeros]) = (found.summary().map(number), found.counts().map(count));

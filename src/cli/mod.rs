@@ -7,14 +7,15 @@ mod dequantize;
 mod explain;
 mod extremum;
 mod info;
+mod job;
 mod options;
+mod portion;
 mod print;
 mod progress;
 mod quantize;
 mod round;
 mod show;
 mod terminal;
-mod transform;
 mod vectors;
 mod version;
 
@@ -72,10 +73,10 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Round down, keeping the type
     #[command(before_help = "Examples:\n  quantool floor x.npy -o y.npy")]
-    Floor(transform::Files),
+    Floor(job::Files),
     /// Round up, keeping the type
     #[command(before_help = "Examples:\n  quantool ceil x.npy -o y.npy")]
-    Ceil(transform::Files),
+    Ceil(job::Files),
     /// Round to integers in any mode, keeping the type
     #[command(before_help = round::EXAMPLES)]
     Round(round::Args),

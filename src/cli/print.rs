@@ -39,7 +39,7 @@ impl Args {
                     (if index > 0 { "," } else { "" }, terminal::safe_json(&json!(entry.name).to_string()));
                 write!(out, "{comma}{{\"name\":{name},\"dtype\":{dtype},\"shape\":{shape},\"values\":")?;
                 match &entry.tensor {
-                    Ok(tensor) => show::values(engine, out, tensor, Detail::Json, 0)?,
+                    Ok(tensor) => show::values(engine, out, tensor.elements(), Detail::Json, 0)?,
                     Err(_) => write!(out, "null")?,
                 }
                 write!(out, "}}")?;

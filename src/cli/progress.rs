@@ -1,6 +1,6 @@
 //! What standard error shows while work runs and after it: the bar, the summary and `--timings`.
 
-use super::terminal;
+use super::terminal::{self, BAR, clear_bar};
 use crate::engine::{Engine, Monitor, Phase, lock};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,13 +29,6 @@ struct Counts {
     /// The part of the total that is planned, and has not started.
     planned: usize,
     done: usize,
-}
-
-/// The bar on the screen, which any other output must first clear.
-static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
-
-pub fn clear_bar() {
-    lock(&BAR).take().inspect(|bar| bar.finish_and_clear());
 }
 
 impl Progress {

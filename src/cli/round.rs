@@ -1,6 +1,6 @@
 //! `floor`, `ceil` and `round`.
 
-use super::{options::RoundOptions, transform::Files};
+use super::{job::Files, options::RoundOptions};
 use crate::engine::Engine;
 use crate::kernel::scalar::Rounding;
 use crate::math::Round;

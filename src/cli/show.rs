@@ -1,10 +1,10 @@
 //! Tensors as text, laid out and abbreviated as NumPy does.
 
 use super::terminal::{self, STRONG, plain};
-use crate::engine::{Data, Engine};
-use crate::files::{Input, Tensor};
-use crate::format::text;
-use crate::kernel::pieces;
+use crate::encoding::{Role, Tensor};
+use crate::engine::{Array, Data, Engine};
+use crate::input::Input;
+use crate::kernel::{decimal, pieces};
 use crate::tensor::{DType, Order};
 use anyhow::Result;
 use std::io::Write;
@@ -37,7 +37,7 @@ pub fn input(engine: &Engine, out: &mut dyn Write, input: &Input, detail: Detail
         if described {
             writeln!(out, "{gap}{STRONG}{name}{}{STRONG:#}", tensor.header)?;
         }
-        values(engine, out, tensor, detail, 0)?;
+        values(engine, out, tensor.elements(), detail, 0)?;
         writeln!(out)?;
         if described {
             params(engine, out, tensor, detail, "")?;
@@ -47,10 +47,10 @@ pub fn input(engine: &Engine, out: &mut dyn Write, input: &Input, detail: Detail
 }
 
 pub fn params(engine: &Engine, out: &mut dyn Write, tensor: &Tensor, detail: Detail, indent: &str) -> Result<()> {
-    let Some(params) = &tensor.params else { return Ok(()) };
-    writeln!(out, "{indent}codes       {}", params.scheme)?;
-    for (name, parameter) in [("scale", Some(&params.scale)), ("zero point", params.zero_point.as_ref())] {
-        let Some(parameter) = parameter else { continue };
+    let Some(scheme) = tensor.encoding.scheme() else { return Ok(()) };
+    writeln!(out, "{indent}codes       {scheme}")?;
+    for (name, role) in [("scale", Role::Scale), ("zero point", Role::ZeroPoint)] {
+        let Some(parameter) = tensor.planes.get(role) else { continue };
         write!(out, "{indent}{name:<12}")?;
         values(engine, out, parameter, detail, indent.len() + 12)?;
         writeln!(out)?;
@@ -59,10 +59,10 @@ pub fn params(engine: &Engine, out: &mut dyn Write, tensor: &Tensor, detail: Det
 }
 
 /// Writes the values in nested brackets, starting at the column `indent`.
-pub fn values(engine: &Engine, out: &mut dyn Write, tensor: &Tensor, detail: Detail, indent: usize) -> Result<()> {
-    let abbreviated = detail == Detail::Abbreviated && tensor.header.count() > THRESHOLD;
+pub fn values(engine: &Engine, out: &mut dyn Write, array: &Array, detail: Detail, indent: usize) -> Result<()> {
+    let abbreviated = detail == Detail::Abbreviated && array.header.count() > THRESHOLD;
     // The few values of an abbreviation are fetched where they lie.
-    let data = if abbreviated { tensor.clone() } else { tensor.in_order(Order::C) }.open(engine)?;
+    let data = if abbreviated { array.clone() } else { array.in_order(Order::C) }.open(engine)?;
     if data.header.count() == 0 {
         return Ok(write!(out, "[]")?);
     }
@@ -140,7 +140,7 @@ impl Printer<'_> {
     fn elements(&mut self, out: &mut dyn Write, range: Range<usize>, column: &mut Option<usize>) -> Result<()> {
         let (data, mut spelled) = (self.data, Vec::new());
         data.visit(self.engine, range, |bytes| {
-            text::write_each(data.header.dtype, bytes, &mut spelled, |spelled, _| {
+            decimal::write_each(data.header.dtype, bytes, &mut spelled, |spelled, _| {
                 let word: &[u8] = match (&spelled[..], self.json) {
                     (bit, json) if data.header.dtype == DType::Bool => {
                         [["False", "True"], ["false", "true"]][usize::from(json)][usize::from(bit == b"1")].as_bytes()

@@ -1,7 +1,6 @@
 //! Writing for people: safe text, numbers, tables and histograms.
 
-use super::progress;
-use crate::engine::os;
+use crate::engine::{lock, os};
 use crate::report::Histogram;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -18,6 +17,12 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 const BARS: Style = AnsiColor::Cyan.on_default();
 
 static PRINTED: AtomicBool = AtomicBool::new(false);
+/// The bar on the screen, which any other output must first clear.
+pub static BAR: std::sync::Mutex<Option<indicatif::ProgressBar>> = std::sync::Mutex::new(None);
+
+pub fn clear_bar() {
+    lock(&BAR).take().inspect(|bar| bar.finish_and_clear());
+}
 
 /// Users' text, with the characters that a terminal would act on spelled out.
 pub fn plain(text: &str) -> String {
@@ -37,7 +42,7 @@ fn spell_out(text: &str, spelling: impl Fn(char) -> Option<String>) -> String {
 }
 
 pub fn complain(message: &str) {
-    progress::clear_bar();
+    clear_bar();
     _ = writeln!(io::stderr(), "quantool: {}", plain(message));
 }
 
@@ -48,7 +53,7 @@ pub fn has_printed() -> bool {
 
 pub fn hide_progress() {
     PRINTED.store(true, Relaxed);
-    progress::clear_bar();
+    clear_bar();
 }
 
 /// Lends standard output, which drops colour unless it is a terminal and `NO_COLOR` is unset.

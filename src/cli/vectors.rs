@@ -1,11 +1,11 @@
 //! `vectors`.
 
-use super::options::{GivenOptions, ParamsOutput, Writer};
-use super::transform::Job;
+use super::job::Job;
+use super::options::{GivenOptions, OutputOptions, ParamsOutput};
 use crate::engine::Engine;
-use crate::files::{Input, Selection};
-use crate::format::Format;
+use crate::input::Input;
 use crate::math::Cast;
+use crate::plan::Selection;
 use crate::report;
 use crate::tensor::{CodeType, Grouping};
 use anyhow::{Context, Result, ensure};
@@ -22,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     given: GivenOptions,
     #[command(flatten)]
-    writer: Writer,
+    writer: OutputOptions,
 }
 
 impl Args {
@@ -35,7 +35,7 @@ impl Args {
             "vectors are for one scale, but the parameters are {}",
             scheme.grouping
         );
-        let input = Input::of_tensor(Format::Npy, report::vectors(engine, &given, scheme.code)?);
+        let input = Input::of_tensor(report::vectors(engine, &given, scheme.code)?);
         let (params, selection) = (&ParamsOutput::default(), Selection::default());
         Job { writer: &self.writer, params, selection, paths: &[], operands: Vec::new() }
             .run(engine, input, Cast(None))

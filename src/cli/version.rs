@@ -4,8 +4,7 @@ use super::terminal;
 use crate::engine::Engine;
 use crate::gpu::{self, Gpu};
 use crate::kernel::{Isa, Level};
-use crate::quant::Precision;
-use crate::tensor::DType;
+use crate::tensor::{DType, Precision};
 use anyhow::{Context, Result};
 use serde_json::{Map, json};
 

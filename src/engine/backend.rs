@@ -1,8 +1,8 @@
 //! Where the kernels that have a GPU version run. Both sides take and give the same slices.
 
 use crate::gpu::Gpu;
-use crate::kernel::scalar::{Extremum, Rounding, Rule, Search};
-use crate::kernel::{self, Isa, Operand, Working};
+use crate::kernel::scalar::{Arithmetic, Extremum, Rounding, Search};
+use crate::kernel::{self, Affine, Isa, Operand, Working};
 use crate::tensor::DType;
 use anyhow::Result;
 use bytemuck::Pod;
@@ -42,9 +42,10 @@ impl Backend {
         fn round<T: Working>(mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> ();
         fn extremum<W: Pod>(which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> ();
         fn quantize<T: Working>(
-            rule: &Rule, x: &[T::Bytes], params: [Operand<T>; 2], noise: &[T], out: &mut [u8]
+            rule: &Arithmetic, x: &[T::Bytes], affine: Affine<T>, noise: &[T], out: &mut [u8]
         ) -> bool;
-        fn dequantize<T: Working>(dtype: DType, codes: &[u8], params: [Operand<T>; 2], out: &mut [T]) -> ();
-        fn best_fractions<T: Working>(search: &Search<T>, x: &[T], ends: &[u32], peaks: [&[T]; 2], out: &mut [T]) -> ();
+        fn dequantize<T: Working>(dtype: DType, codes: &[u8], affine: Affine<T>, out: &mut [T]) -> ();
+        fn best_fractions<T: Working>(search: &Search<T>, x: &[T], ends: &[u32], above: &[T], below: &[T], out: &mut [T]
+        ) -> ();
     }
 }

@@ -6,6 +6,9 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
+/// The bytes of float32 in a chunk. Large enough to hide the system calls, and the same for any number of
+/// threads, so that sums over chunks are too.
+pub const CHUNK: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
 static POOL: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
@@ -45,10 +48,6 @@ impl<T: Pod> Buffer<T> {
         let mut buffer = Self::new(count);
         buffer.fill(T::zeroed());
         buffer
-    }
-
-    pub fn bytes(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(self)
     }
 }
 

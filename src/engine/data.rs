@@ -1,12 +1,11 @@
-//! A tensor's elements, wherever they are. Readers get them little-endian, and aligned unless they waive it.
+//! The elements of an open array, wherever they come from. Readers get them little-endian, and aligned unless they waive it.
 
-use super::elements::{Mapping, Stored};
+use super::elements::{InPlace, Mapping};
 use super::reorder::Reordered;
-use super::{Buffer, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn};
-use crate::format::npy;
-use crate::kernel::{self, Working};
-use crate::tensor::{DType, Header, Order};
-use anyhow::{Context, Result};
+use super::{Buffer, CHUNK, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn};
+use crate::kernel::{self, Isa, Working, decimal};
+use crate::tensor::{DType, Header, Order, bracketed};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
@@ -25,8 +24,14 @@ impl Pipe {
     }
 }
 
+/// The error for data of which only `found` bytes are there.
+pub fn truncated(header: &Header, found: usize) -> Error {
+    let hint = if found == 0 { "; if Python wrote this to a pipe, use np.save(open(1, \"wb\", 0), array)" } else { "" };
+    anyhow!("the data is truncated: expected {} bytes for {header}, found {found}{hint}", header.bytes())
+}
+
 #[derive(Clone)]
-enum Origin {
+enum Source {
     Region(Region),
     Pipe(Arc<Pipe>),
     Computed(Arc<Computed>),
@@ -48,7 +53,7 @@ pub struct Data {
     pub header: Header,
     /// What messages call it.
     pub label: Arc<str>,
-    origin: Origin,
+    source: Source,
     big_endian: bool,
     aligned: bool,
 }
@@ -56,7 +61,7 @@ pub struct Data {
 impl Data {
     pub fn new(header: Header, label: Arc<str>, region: Region, big_endian: bool) -> Self {
         assert!(region.len() == header.bytes(), "headers are checked against the file");
-        Self { header, label, origin: Origin::Region(region), big_endian, aligned: true }
+        Self { header, label, source: Source::Region(region), big_endian, aligned: true }
     }
 
     pub fn of_bytes(region: Region, label: Arc<str>) -> Self {
@@ -65,7 +70,7 @@ impl Data {
 
     /// It can be visited once, in order, unless it is made [`Data::rewindable`].
     pub fn piped(header: Header, label: Arc<str>, pipe: Arc<Pipe>, big_endian: bool) -> Self {
-        Self { header, label, origin: Origin::Pipe(pipe), big_endian, aligned: true }
+        Self { header, label, source: Source::Pipe(pipe), big_endian, aligned: true }
     }
 
     /// Elements that `fill` makes from those of `sources`, a range at a time.
@@ -75,8 +80,8 @@ impl Data {
         fill: impl Fn(&Engine, Range<usize>, &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let (source_size, once) = (sources[0].source_size(), sources.iter().any(|source| source.is_read_once()));
-        let origin = Origin::Computed(Arc::new(Computed { fill: Box::new(fill), source_size, once }));
-        Self { header, label: sources[0].label.clone(), origin, big_endian: false, aligned: true }
+        let source = Source::Computed(Arc::new(Computed { fill: Box::new(fill), source_size, once }));
+        Self { header, label: sources[0].label.clone(), source, big_endian: false, aligned: true }
     }
 
     /// Elements of `dtype`, each made by `convert` from the one at its position here.
@@ -89,15 +94,52 @@ impl Data {
         })
     }
 
+    /// The elements as `dtype`. Reading one that does not fit is an error.
+    pub fn converted(self, dtype: DType) -> Self {
+        if self.header.dtype == dtype {
+            return self;
+        }
+        self.clone().map(dtype, move |engine, mut chunk| {
+            chunk.each_tile(chunk.range.clone(), |tile, x, out| {
+                self.convert_checked(engine.isa, tile.start, self.header.dtype, x, dtype, out)
+            })
+        })
+    }
+
+    /// Converts `x`, which stands for the elements from the position `first` on, or names one that does not fit.
+    pub fn convert_checked(
+        &self,
+        isa: Isa,
+        first: usize,
+        from: DType,
+        x: &[u8],
+        to: DType,
+        out: &mut [u8],
+    ) -> Result<()> {
+        if kernel::convert(isa, from, x, to, out) {
+            return Ok(());
+        }
+        let misfit = |(_, x): &(usize, &[u8])| !kernel::convert(isa, from, x, to, &mut out[..to.size()]);
+        let (position, element) = (first..).zip(x.chunks(from.size())).find(misfit).unwrap_or((first, &[]));
+        let advice = if to.is_float() { "" } else { ", or round or quantize first" };
+        bail!("{} does not fit {to}; choose a wider type{advice}", self.culprit(position, from, element))
+    }
+
+    /// Names an element in a message: `x.npy: the value NaN at index [3, 4]`.
+    pub fn culprit(&self, position: usize, dtype: DType, element: &[u8]) -> String {
+        let (value, index) = (decimal::to_string(dtype, element), bracketed(&self.header.index_of(position)));
+        format!("{}: the value {} at index {index}", self.label, value.replace("nan", "NaN"))
+    }
+
     fn source_size(&self) -> usize {
-        if let Origin::Computed(computed) = &self.origin { computed.source_size } else { self.header.dtype.size() }
+        if let Source::Computed(computed) = &self.source { computed.source_size } else { self.header.dtype.size() }
     }
 
     fn is_read_once(&self) -> bool {
-        match &self.origin {
-            Origin::Region(_) => false,
-            Origin::Pipe(_) => true,
-            Origin::Computed(computed) => computed.once,
+        match &self.source {
+            Source::Region(_) => false,
+            Source::Pipe(_) => true,
+            Source::Computed(computed) => computed.once,
         }
     }
 
@@ -113,7 +155,7 @@ impl Data {
 
     pub fn pass(&self, phase: Phase) -> Pass {
         let pass = Pass::new(phase, self.header.count(), self.source_size());
-        Pass { chunk: pass.chunk.min(super::CHUNK / self.header.dtype.size()), ..pass }
+        Pass { chunk: pass.chunk.min(CHUNK / self.header.dtype.size()), ..pass }
     }
 
     /// Lends the elements in `range`, to be taken a tile at a time.
@@ -126,18 +168,18 @@ impl Data {
         let (size, origin) = (self.header.dtype.size(), range.start);
         let range = range.start * size..range.end * size;
         let lend = |bytes: &[u8]| work(Elements::new(engine.isa, self.stored(bytes, origin)));
-        match &self.origin {
-            Origin::Region(region) => region.visit(engine, range, lend),
-            Origin::Pipe(pipe) => {
+        match &self.source {
+            Source::Region(region) => region.visit(engine, range, lend),
+            Source::Pipe(pipe) => {
                 let mut buffer = Buffer::new(range.len());
                 let read = || self.read_pipe(&pipe.file, range.start, &mut buffer).context(self.label.clone());
-                pipe.turn.take(engine, range.start, range.len(), read)?;
-                lend(buffer.bytes())
+                engine.in_turn(&pipe.turn, range.clone(), read)?;
+                lend(&buffer)
             }
-            Origin::Computed(computed) => {
+            Source::Computed(computed) => {
                 let mut buffer = Buffer::new(range.len());
                 (computed.fill)(engine, origin..range.end / size, &mut buffer)?;
-                lend(buffer.bytes())
+                lend(&buffer)
             }
         }
     }
@@ -147,15 +189,15 @@ impl Data {
         self.visit_elements(engine, range.clone(), |mut elements| work(elements.get(&range)))
     }
 
-    fn stored<'a>(&self, bytes: &'a [u8], origin: usize) -> Stored<'a> {
-        Stored { bytes, origin, size: self.header.dtype.size(), big_endian: self.big_endian, aligned: self.aligned }
+    fn stored<'a>(&self, bytes: &'a [u8], origin: usize) -> InPlace<'a> {
+        InPlace { bytes, origin, size: self.header.dtype.size(), big_endian: self.big_endian, aligned: self.aligned }
     }
 
     fn read_pipe(&self, mut file: &File, offset: usize, out: &mut [u8]) -> Result<()> {
         let mut filled = 0;
         while filled < out.len() {
             match file.read(&mut out[filled..]) {
-                Ok(0) => return Err(npy::truncated(&self.header, offset + filled)),
+                Ok(0) => return Err(truncated(&self.header, offset + filled)),
                 Ok(count) => filled += count,
                 Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error.into()),
@@ -210,8 +252,8 @@ impl Data {
     pub fn copy(&self, engine: &Engine, phase: Phase, sink: &Sink) -> Result<()> {
         let size = self.header.dtype.size();
         let mut pass = self.pass(phase);
-        if !matches!(self.origin, Origin::Computed(_)) {
-            pass.chunk = super::CHUNK / size;
+        if !matches!(self.source, Source::Computed(_)) {
+            pass.chunk = CHUNK / size;
         }
         engine
             .run_writing(pass, size, |range| self.visit(engine, range.clone(), |bytes| sink(range.start * size, bytes)))
@@ -256,7 +298,7 @@ impl Data {
     /// The elements, taken as a C-order array of `shape`, with axis `axes[n]` moved to place `n`. There must be
     /// some. The result is flat.
     pub fn permuted(self, engine: &Engine, shape: &[usize], axes: &[usize]) -> Result<Self> {
-        let Origin::Region(source) = &self.origin else { return self.respooled(engine)?.permuted(engine, shape, axes) };
+        let Source::Region(source) = &self.source else { return self.respooled(engine)?.permuted(engine, shape, axes) };
         let header = Header::flat(self.header.dtype, self.header.count());
         let reordered = Reordered::new(engine, source, header.dtype.size(), shape, axes)?;
         let moved =

@@ -10,7 +10,7 @@ const FETCH_BYTES: usize = 4096;
 
 /// Elements as they are stored.
 #[derive(Clone, Copy)]
-pub struct Stored<'a> {
+pub struct InPlace<'a> {
     pub(super) bytes: &'a [u8],
     /// The position of the first.
     pub(super) origin: usize,
@@ -20,7 +20,7 @@ pub struct Stored<'a> {
     pub(super) aligned: bool,
 }
 
-impl Stored<'_> {
+impl InPlace<'_> {
     pub(super) fn is_native(self) -> bool {
         !self.big_endian && (!self.aligned || self.bytes.as_ptr().addr().is_multiple_of(self.size))
     }
@@ -35,25 +35,25 @@ impl Stored<'_> {
 }
 
 pub struct Elements<'a> {
-    pub stored: Stored<'a>,
+    pub stored: InPlace<'a>,
     isa: Isa,
     /// Where elements that cannot be used in place are put right.
     room: Option<Buffer>,
 }
 
 impl<'a> Elements<'a> {
-    pub(super) fn new(isa: Isa, stored: Stored<'a>) -> Self {
+    pub(super) fn new(isa: Isa, stored: InPlace<'a>) -> Self {
         Self { stored, isa, room: None }
     }
 
     pub fn get(&mut self, range: &Range<usize>) -> &[u8] {
-        let Stored { bytes, origin, size, big_endian, .. } = self.stored;
+        let InPlace { bytes, origin, size, big_endian, .. } = self.stored;
         let bytes = &bytes[(range.start - origin) * size..(range.end - origin) * size];
         if self.stored.is_native() {
             return bytes;
         }
-        self.room.take_if(|room| room.bytes().len() < bytes.len());
-        let room = &mut self.room.get_or_insert_with(|| Buffer::new(bytes.len())).bytes()[..bytes.len()];
+        self.room.take_if(|room| room.len() < bytes.len());
+        let room = &mut self.room.get_or_insert_with(|| Buffer::new(bytes.len()))[..bytes.len()];
         kernel::copy_words(self.isa, size, big_endian, bytes, room);
         room
     }

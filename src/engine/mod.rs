@@ -1,193 +1,38 @@
-//! The one chunk loop, and all that moves bytes through it. It does not know what a kernel computes.
+//! The engine moves bytes, so that the modules above it only say what to compute.
+//!
+//! An [`Array`] is opened as [`Data`], which lends any range of its elements. The [`Engine`] cuts the work into chunks
+//! for its threads, and each chunk's result goes to a [`Sink`] and so into an [`Output`]. Only a few chunks are in memory
+//! at a time, and what must be read twice waits in a spool.
 
+mod array;
 mod backend;
 mod buffer;
 mod checksum;
+mod chunks;
 mod data;
 mod elements;
 mod files_read;
 mod monitor;
-mod ordered;
 pub mod os;
+mod output;
+mod place;
 mod region;
 mod reorder;
 mod reservation;
 mod space;
 mod turns;
 
+pub use array::Array;
 pub use backend::Backend;
-pub use buffer::{Buffer, zeros};
+pub use buffer::{Buffer, CHUNK, zeros};
 pub use checksum::Checksum;
-pub use data::{Data, Pipe};
+pub use chunks::{Engine, Pass, Sink};
+pub use data::{Data, Pipe, truncated};
 pub use elements::{Elements, Mapping};
 pub use files_read::{FilesRead, Found, STANDARD};
 pub use monitor::{Monitor, Phase};
-pub use ordered::Ordered;
+pub use output::Output;
+pub use place::Place;
 pub use region::Region;
 pub use space::{Space, temporary_file};
-pub use turns::Turn;
-
-use crate::kernel::Isa;
-use anyhow::{Error, Result};
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
-use turns::{Abandoned, Turns};
-
-/// The bytes of float32 in a chunk. Large enough to hide the system calls, and the same for any number of
-/// threads, so that sums over chunks are too.
-const CHUNK: usize = 2 << 20;
-
-/// Receives the bytes of one tensor, each piece with its offset. Pieces come from any thread, in any order.
-pub type Sink<'a> = dyn Fn(usize, &[u8]) -> Result<()> + Sync + 'a;
-
-#[derive(Clone)]
-pub struct Engine {
-    pub isa: Isa,
-    pub threads: usize,
-    pub backend: Backend,
-    pub monitor: Arc<dyn Monitor>,
-    pub files_read: Arc<FilesRead>,
-    turns: Arc<Turns>,
-    output_offset: usize,
-}
-
-/// One sweep over `count` items of `size` bytes, `chunk` of them at a time.
-#[derive(Clone, Copy)]
-pub struct Pass {
-    pub phase: Phase,
-    pub count: usize,
-    pub size: usize,
-    pub chunk: usize,
-}
-
-impl Pass {
-    /// Narrow types take no more elements at a time than float32, since they may be widened to it.
-    pub fn new(phase: Phase, count: usize, size: usize) -> Self {
-        Self { phase, count, size, chunk: CHUNK / size.max(4) }
-    }
-}
-
-/// A panic ends the process, so a poisoned lock needs no handling.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Engine {
-    pub fn new(isa: Isa, threads: usize, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
-        // A thread's stack and buffers take up to 32 MiB of addresses.
-        let threads = os::address_limit().map_or(threads, |limit| (threads as u64).min(limit >> 25).max(1) as usize);
-        Self { isa, threads, backend, monitor, files_read: Arc::default(), turns: Arc::default(), output_offset: 0 }
-    }
-
-    pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
-        let start = Instant::now();
-        let result = work();
-        self.monitor.finished(phase, start.elapsed());
-        result
-    }
-
-    /// Calls `work` with each chunk's range, on all threads.
-    pub fn run(&self, pass: Pass, work: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
-        self.run_skewed(pass, 0, &work)
-    }
-
-    /// The same engine, for a tensor whose data will start at `offset` in a file.
-    pub fn writing_at(&self, offset: u64) -> Self {
-        Self { output_offset: (offset % CHUNK as u64) as usize, ..self.clone() }
-    }
-
-    /// [`Engine::run`] for work that writes `size` bytes per item. Its chunks start at round offsets of the file,
-    /// which lets the system cache them in larger pages.
-    pub fn run_writing(&self, pass: Pass, size: usize, work: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
-        let skew = if pass.count > pass.chunk { self.output_offset / size % pass.chunk } else { 0 };
-        self.run_skewed(pass, skew / 8 * 8, &work)
-    }
-
-    /// The first chunk is `skew` items short.
-    fn run_skewed(&self, pass: Pass, skew: usize, work: &(dyn Fn(Range<usize>) -> Result<()> + Sync)) -> Result<()> {
-        self.monitor.started(pass.phase, pass.count.saturating_mul(pass.size));
-        let job = |index: usize| {
-            let range = (index * pass.chunk).saturating_sub(skew)..pass.count.min((index + 1) * pass.chunk - skew);
-            work(range.clone()).inspect(|()| self.monitor.advanced(range.len() * pass.size))
-        };
-        self.timed(pass.phase, || self.each((pass.count + skew).div_ceil(pass.chunk), &job))
-    }
-
-    /// Like [`Engine::run`], and hands each chunk its own one of `parts`.
-    pub fn run_parts<P: Send>(
-        &self,
-        pass: Pass,
-        parts: impl Iterator<Item = P>,
-        work: impl Fn(Range<usize>, &mut P) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let parts: Vec<Mutex<P>> = parts.map(Mutex::new).collect();
-        self.run(pass, |range| work(range.clone(), &mut lock(&parts[range.start / pass.chunk])))
-    }
-
-    /// Like [`Engine::run`], and gives the results to `merge` in the order of their chunks.
-    pub fn fold<R: Send>(
-        &self,
-        pass: Pass,
-        work: impl Fn(Range<usize>) -> Result<R> + Sync,
-        merge: impl FnMut(R) + Send,
-    ) -> Result<()> {
-        let state = Mutex::new((0, BTreeMap::new(), merge));
-        self.run(pass, |range| {
-            let result = work(range.clone())?;
-            let (next, waiting, merge) = &mut *lock(&state);
-            waiting.insert(range.start, result);
-            while let Some(result) = waiting.remove(next) {
-                merge(result);
-                *next += pass.chunk;
-            }
-            Ok(())
-        })
-    }
-
-    /// Calls `work` for each tensor of the given sizes in bytes. The threads share a large one's chunks, and
-    /// take small ones whole.
-    pub fn map_tensors<R: Send>(
-        &self,
-        sizes: &[usize],
-        work: impl Fn(&Engine, usize) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        let total: usize = sizes.iter().sum();
-        let limit = (total / self.threads / 4).max(CHUNK / 4);
-        let (small, large): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&index| sizes[index] <= limit);
-        let results: Vec<Mutex<Option<R>>> = sizes.iter().map(|_| Mutex::default()).collect();
-        let job =
-            |engine: &Engine, index: usize| work(engine, index).map(|result| *lock(&results[index]) = Some(result));
-        large.into_iter().try_for_each(|index| job(self, index))?;
-        let serial = Self { threads: 1, ..self.clone() };
-        let worth_threads = total > CHUNK / 8 || small.len() > 64;
-        (if worth_threads { self } else { &serial }).each(small.len(), &|index| job(&serial, small[index]))?;
-        Ok(results.iter().filter_map(|result| lock(result).take()).collect())
-    }
-
-    /// Jobs start in order. The error is that of the first one to fail in that order, whatever the timing.
-    fn each(&self, jobs: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        let next = AtomicUsize::new(0);
-        let failures: Mutex<Vec<(usize, Error)>> = Mutex::default();
-        let worker = || {
-            while let Ok(job) = next.fetch_update(Relaxed, Relaxed, |job| (job < jobs).then_some(job + 1)) {
-                if let Err(error) = work(job) {
-                    next.store(jobs, Relaxed);
-                    lock(&failures).push((job, error));
-                    self.turns.abandon();
-                }
-            }
-        };
-        std::thread::scope(|scope| {
-            // Where the system refuses a thread, the others do its share.
-            for _ in 1..self.threads.min(jobs) {
-                _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-            }
-            worker();
-        });
-        let first = lock(&failures).drain(..).min_by_key(|(job, error)| (error.is::<Abandoned>(), *job));
-        first.map_or(Ok(()), |(_, error)| Err(error))
-    }
-}
+pub use turns::{Turn, lock};

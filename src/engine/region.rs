@@ -4,7 +4,7 @@
 //! under `ulimit -v`. Either way only the pieces in use count towards memory.
 
 use super::os::{self, HUGE_PAGE};
-use super::{Buffer, Engine, Space, lock};
+use super::{Buffer, Engine, lock};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -109,26 +109,6 @@ impl Region {
             None => Backing::Unmapped { file, label },
         };
         Ok(Self { range, backing: Arc::new(backing) })
-    }
-
-    /// `bytes`, which were read from `stream`, and up to `limit` more bytes of it.
-    pub fn of_stream(mut bytes: Vec<u8>, stream: &File, limit: u64) -> Result<Self> {
-        let mut rest = stream.take(limit);
-        let mut fill =
-            |bytes: &mut Vec<u8>| rest.by_ref().take(HUGE_PAGE.saturating_sub(bytes.len()) as u64).read_to_end(bytes);
-        fill(&mut bytes)?;
-        if bytes.len() < HUGE_PAGE {
-            return Ok(bytes.into());
-        }
-        let (spool, mut len) = (Space::on_disk()?, 0);
-        while !bytes.is_empty() {
-            spool.reserve(len as u64..(len + bytes.len()) as u64);
-            spool.write(len as u64, &bytes)?;
-            len += bytes.len();
-            bytes.clear();
-            fill(&mut bytes)?;
-        }
-        Ok(spool.into_region()?.slice(0..len))
     }
 
     pub fn len(&self) -> usize {

@@ -133,7 +133,7 @@ impl Reordered {
             let extents = blocks.extents(job.start);
             let first = extents.iter().zip(&blocks.axes).map(|(extent, axis)| extent.start * axis.to).sum();
             let offset = blocks.run_at(first).start * size;
-            spool.write(offset as u64, blocks.reorder(engine, source, size, &extents)?.bytes())
+            spool.write(offset as u64, &blocks.reorder(engine, source, size, &extents)?)
         })?;
         Ok(Self { blocks, size, spool: spool.into_region()? })
     }

@@ -4,7 +4,7 @@ use super::reservation::Reservation;
 use super::{Region, lock, os};
 use anyhow::{Context, Result};
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex};
 const SMALL_WRITE: usize = 4096;
 const QUEUE: usize = 1 << 20;
 
-pub struct Space(Backing);
+pub struct Space(Medium);
 
-enum Backing {
+enum Medium {
     Memory(Mutex<Vec<u8>>),
     File { file: Arc<File>, label: String, queue: Mutex<Queue>, reservation: Reservation },
 }
@@ -27,12 +27,12 @@ struct Queue {
 
 impl Space {
     pub fn of_file(file: Arc<File>, label: String) -> Self {
-        Self(Backing::File { file, label, queue: Mutex::default(), reservation: Reservation::default() })
+        Self(Medium::File { file, label, queue: Mutex::default(), reservation: Reservation::default() })
     }
 
     /// A spool for at most `size` bytes. It takes no room until it is written or reserved.
     pub fn spool(size: u64) -> Result<Self> {
-        if Region::fits_memory(size) { Ok(Self(Backing::Memory(Mutex::default()))) } else { Self::on_disk() }
+        if Region::fits_memory(size) { Ok(Self(Medium::Memory(Mutex::default()))) } else { Self::on_disk() }
     }
 
     /// A spool that will be filled.
@@ -42,13 +42,34 @@ impl Space {
         Ok(spool)
     }
 
-    pub(super) fn on_disk() -> Result<Self> {
+    fn on_disk() -> Result<Self> {
         temporary_file().map(|(file, label)| Self::of_file(file.into(), label))
+    }
+
+    /// `bytes`, which were read from `stream`, and up to `limit` more bytes of it.
+    pub fn spool_stream(mut bytes: Vec<u8>, stream: &File, limit: u64) -> Result<Region> {
+        let mut rest = stream.take(limit);
+        let mut fill = |bytes: &mut Vec<u8>| {
+            rest.by_ref().take(os::HUGE_PAGE.saturating_sub(bytes.len()) as u64).read_to_end(bytes)
+        };
+        fill(&mut bytes)?;
+        if bytes.len() < os::HUGE_PAGE {
+            return Ok(bytes.into());
+        }
+        let (spool, mut len) = (Self::on_disk()?, 0);
+        while !bytes.is_empty() {
+            spool.reserve(len as u64..(len + bytes.len()) as u64);
+            spool.write(len as u64, &bytes)?;
+            len += bytes.len();
+            bytes.clear();
+            fill(&mut bytes)?;
+        }
+        Ok(spool.into_region()?.slice(0..len))
     }
 
     /// Says that `range` will be written, which makes the writes cheaper.
     pub fn reserve(&self, range: Range<u64>) {
-        if let Backing::File { reservation, .. } = &self.0 {
+        if let Medium::File { reservation, .. } = &self.0 {
             reservation.expect(range);
         }
     }
@@ -56,14 +77,14 @@ impl Space {
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match &self.0 {
             _ if bytes.is_empty() => Ok(()),
-            Backing::Memory(memory) => {
+            Medium::Memory(memory) => {
                 let (mut memory, end) = (lock(memory), offset as usize + bytes.len());
                 let len = memory.len().max(end);
                 memory.resize(len, 0);
                 memory[offset as usize..end].copy_from_slice(bytes);
                 Ok(())
             }
-            Backing::File { queue, .. } if bytes.len() < SMALL_WRITE => {
+            Medium::File { queue, .. } if bytes.len() < SMALL_WRITE => {
                 let mut queue = lock(queue);
                 let start = queue.bytes.len();
                 queue.bytes.extend_from_slice(bytes);
@@ -71,7 +92,7 @@ impl Space {
                 drop(queue);
                 if start >= QUEUE { self.flush() } else { Ok(()) }
             }
-            Backing::File { file, label, reservation, .. } => {
+            Medium::File { file, label, reservation, .. } => {
                 write_reserved(file, reservation, offset, bytes).with_context(|| cannot_write(label))
             }
         }
@@ -79,7 +100,7 @@ impl Space {
 
     /// Writes what waits in the queue.
     pub fn flush(&self) -> Result<()> {
-        let Backing::File { file, label, queue, reservation } = &self.0 else { return Ok(()) };
+        let Medium::File { file, label, queue, reservation } = &self.0 else { return Ok(()) };
         let Queue { bytes, mut writes } = std::mem::take(&mut *lock(queue));
         writes.sort_by_key(|(offset, range)| (*offset, range.len()));
         let mut joined = Vec::new();
@@ -94,7 +115,7 @@ impl Space {
     /// Writes what waits, and leaves a file's position at its end for whoever shares it.
     pub fn finish(self) -> Result<()> {
         self.flush()?;
-        if let Backing::File { mut file, .. } = self.0 {
+        if let Medium::File { mut file, .. } = self.0 {
             file.seek(io::SeekFrom::End(0))?;
         }
         Ok(())
@@ -104,8 +125,8 @@ impl Space {
     pub fn into_region(self) -> Result<Region> {
         self.flush()?;
         match self.0 {
-            Backing::Memory(memory) => Ok(std::mem::take(&mut *lock(&memory)).into()),
-            Backing::File { mut file, label, .. } => {
+            Medium::Memory(memory) => Ok(std::mem::take(&mut *lock(&memory)).into()),
+            Medium::File { mut file, label, .. } => {
                 os::check_written(&file).with_context(|| cannot_write(&label))?;
                 file.rewind()?;
                 Region::of_file(file, &label)

@@ -1,10 +1,15 @@
 //! How threads take turns at a stream, which must be read or written in order.
 
-use super::{Engine, lock};
 use anyhow::Result;
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+/// A panic ends the process, so a poisoned lock needs no handling.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Shared by all streams, so that one failure wakes every thread that waits.
 #[derive(Default)]
@@ -37,10 +42,9 @@ impl Turns {
 pub struct Turn(AtomicUsize);
 
 impl Turn {
-    /// Runs `work`, which covers `len` bytes from `offset`, once all the bytes before those are done.
-    pub fn take(&self, engine: &Engine, offset: usize, len: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Turns { abandoned, changed } = &*engine.turns;
-        if len == 0 {
+    pub(super) fn take(&self, turns: &Turns, bytes: Range<usize>, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (Turns { abandoned, changed }, offset) = (turns, bytes.start);
+        if bytes.is_empty() {
             return Ok(());
         }
         let waiting = |abandoned: &mut bool| !*abandoned && self.0.load(SeqCst) != offset;
@@ -49,7 +53,7 @@ impl Turn {
             return Err(Abandoned.into());
         }
         work()?;
-        self.0.store(offset + len, SeqCst);
+        self.0.store(bytes.end, SeqCst);
         // A thread that saw the old offset holds the lock until it sleeps, so it cannot miss the notice.
         drop(lock(abandoned));
         changed.notify_all();

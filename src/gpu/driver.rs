@@ -6,7 +6,6 @@ use cudarc::driver::result::{self as cuda, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as GENERATION};
 use std::ffi::{CString, c_void};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
 /// Every kernel, for any GPU from [`OLDEST`] on.
 const COMMON: &str = concat!(include_str!("common.ptx"), "\0");
@@ -22,9 +21,12 @@ pub struct Gpu {
     /// Searched in order for a kernel.
     modules: Vec<sys::CUmodule>,
     idle: Mutex<Vec<Lane>>,
-    /// For benchmarks: when present, each launch is repeated on its resident data and its time left here.
-    pub stopwatch: Option<Mutex<Duration>>,
+    /// Called after each launch, while its data is still on the device.
+    pub after_launch: Option<Box<AfterLaunch>>,
 }
+
+/// It receives a function that launches the kernel again so many times, and waits for them.
+pub type AfterLaunch = dyn Fn(&mut dyn FnMut(u32) -> bool) + Send + Sync;
 
 /// A stream with its pinned and device memory. Each worker thread uses one at a time, so one thread's
 /// copies overlap another's kernel. Lanes last as long as the process.
@@ -89,7 +91,7 @@ impl Gpu {
             cuda::ctx::set_current(context)?;
             let modules =
                 sources.iter().map(|ptx| cuda::module::load_data(ptx.as_ptr().cast())).collect::<Result<_, _>>()?;
-            Ok(Self { context, modules, idle: Mutex::default(), stopwatch: None })
+            Ok(Self { context, modules, idle: Mutex::default(), after_launch: None })
         };
         open().map_err(failed)
     }
@@ -101,9 +103,9 @@ impl Gpu {
         let flag: usize = launch.inputs.iter().map(|(bytes, _)| padded(bytes.len())).sum();
         let (start, end) = (flag + ALIGNMENT, flag + ALIGNMENT + out.len());
         let name = CString::new(std::mem::take(&mut launch.kernel))?;
-        // SAFETY: the lane is ours alone and has `padded(end)` bytes on both sides. The kernel stays within the
-        // padded buffers, and its arguments are those that `kernels.rs` pairs with its name. The host block is
-        // not touched between the first copy and the wait.
+        // SAFETY: the lane is ours alone and has `padded(end)` bytes on both sides. `kernels.rs`, the only
+        // caller, pairs each kernel's name with its arguments and asserts the lengths that keep it within the padded
+        // buffers. The host block is not touched between the first copy and the wait.
         let mut run = || unsafe {
             cuda::ctx::set_current(self.context)?;
             let find = |&module: &sys::CUmodule| cuda::module::get_function(module, name.clone()).ok();
@@ -126,12 +128,9 @@ impl Gpu {
             let grid = (threads.div_ceil(BLOCK).max(1), 1, 1);
             let mut start_kernel = || cuda::launch_kernel(kernel, grid, (BLOCK, 1, 1), 0, lane.stream, &mut arguments);
             start_kernel()?;
-            if let Some(mut time) = self.stopwatch.as_ref().and_then(|time| time.lock().ok()) {
-                const REPEATS: u32 = 50;
-                cuda::stream::synchronize(lane.stream)?;
-                let begun = Instant::now();
-                (0..REPEATS).try_for_each(|_| start_kernel()).and_then(|()| cuda::stream::synchronize(lane.stream))?;
-                *time = begun.elapsed() / REPEATS;
+            if let Some(after_launch) = &self.after_launch {
+                let wait = |()| cuda::stream::synchronize(lane.stream);
+                after_launch(&mut |times| (0..times).try_for_each(|_| start_kernel()).and_then(wait).is_ok());
             }
             cuda::memcpy_dtoh_async(&mut host[flag..], device(flag), lane.stream)?;
             cuda::stream::synchronize(lane.stream)?;

@@ -1,9 +1,11 @@
 //! The GPU's kernels, with the signatures of their namesakes in `crate::kernel`.
+//!
+//! The device checks no bounds, so the assertions here are what keeps each kernel within its buffers.
 
 use super::abi::{Integer, QUANTIZE_SHARE, share};
 use super::driver::{Gpu, Launch};
-use crate::kernel::scalar::{Extremum, Rounding, Rule, Search};
-use crate::kernel::{Operand, Working};
+use crate::kernel::scalar::{Arithmetic, Extremum, Rounding, Search};
+use crate::kernel::{Affine, Operand, Working};
 use crate::tensor::{Class, DType};
 use anyhow::Result;
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
@@ -33,24 +35,30 @@ impl Gpu {
     }
 
     pub fn round<T: Working>(&self, mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> Result<()> {
+        assert!(x.len() == out.len() && (mode != Rounding::Stochastic || noise.len() == x.len()));
         let inputs = [each(x), each(noise)];
         self.elementwise(("round", T::DTYPE, mode), (x.len(), share::<T>()), &inputs, cast_slice_mut(out)).map(drop)
     }
 
     pub fn extremum<W: Pod>(&self, which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> Result<()> {
+        assert!(dtype.size() == size_of::<W>() && a.len() == out.len() && b.covers(a.len()));
         let kernel = ("extremum", if dtype == DType::Bool { DType::U8 } else { dtype }, which);
         self.elementwise(kernel, (a.len(), share::<W>()), &[each(a), either(&b)], cast_slice_mut(out)).map(drop)
     }
 
     pub fn quantize<T: Working>(
         &self,
-        rule: &Rule,
+        rule: &Arithmetic,
         x: &[T::Bytes],
-        params: [Operand<T>; 2],
+        Affine { factor, zero }: Affine<T>,
         noise: &[T],
         out: &mut [u8],
     ) -> Result<bool> {
-        let inputs = [each(x), either(&params[0]), either(&params[1]), each(noise)];
+        assert!(
+            factor.covers(x.len()) && zero.covers(x.len()) && [1, 2, 4].iter().any(|size| out.len() == size * x.len())
+        );
+        assert!(rule.mode != Rounding::Stochastic || noise.len() == x.len());
+        let inputs = [each(x), either(&factor), either(&zero), each(noise)];
         self.elementwise(("quantize", T::DTYPE, *rule), (x.len(), QUANTIZE_SHARE), &inputs, out)
     }
 
@@ -58,11 +66,12 @@ impl Gpu {
         &self,
         dtype: DType,
         codes: &[u8],
-        params: [Operand<T>; 2],
+        Affine { factor, zero }: Affine<T>,
         out: &mut [T],
     ) -> Result<()> {
         let integer = Integer { size: dtype.size() as u8, signed: dtype.class() == Class::Signed };
-        let inputs = [each(codes), either(&params[0]), either(&params[1])];
+        assert!(codes.len() == out.len() * dtype.size() && factor.covers(out.len()) && zero.covers(out.len()));
+        let inputs = [each(codes), either(&factor), either(&zero)];
         self.elementwise(("dequantize", T::DTYPE, integer), (out.len(), share::<T>()), &inputs, cast_slice_mut(out))
             .map(drop)
     }
@@ -72,11 +81,14 @@ impl Gpu {
         search: &Search<T>,
         x: &[T],
         ends: &[u32],
-        peaks: [&[T]; 2],
+        above: &[T],
+        below: &[T],
         out: &mut [T],
     ) -> Result<()> {
+        assert!(ends.is_sorted() && ends.last().is_none_or(|&end| end as usize <= x.len()));
+        assert!([above.len(), below.len(), out.len()] == [ends.len(); 3]);
         let (kernel, inputs) =
-            (format!("search_{}", T::DTYPE.short_name()), [each(x), each(ends), each(peaks[0]), each(peaks[1])]);
+            (format!("search_{}", T::DTYPE.short_name()), [each(x), each(ends), each(above), each(below)]);
         let launch =
             Launch { kernel, settings: *search, inputs: &inputs, threads: ends.len(), out_size: size_of::<T>() };
         self.run(launch, cast_slice_mut(out)).map(drop)

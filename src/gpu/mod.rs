@@ -1,4 +1,6 @@
-//! The CUDA back end. Its kernels are in `device/`, compiled ahead of time to the PTX files here.
+//! The CUDA back end, which gives the bits of the CPU because it compiles the same scalar code.
+//!
+//! Its kernels are in `device/`. They are compiled ahead of time to the PTX files here, so a build needs no toolkit.
 
 #[cfg(feature = "cuda")]
 mod abi;

@@ -38,6 +38,7 @@ fn map<A: Pod, B>(x: &[u8], out: &mut [B], function: impl Fn(A) -> B) {
 
 /// Converts elements of `dtype`, rounding to nearest.
 pub fn load<T: Working>(isa: Isa, dtype: DType, x: &[u8], out: &mut [T]) {
+    assert_eq!(x.len(), out.len() * dtype.size());
     vectorized!(isa => match dtype {
         DType::Bool => map(x, out, |x: u8| T::ONE.only_if(x != 0)),
         DType::I8 => map(x, out, |x: i8| T::of(x.into())),
@@ -51,11 +52,11 @@ pub fn load<T: Working>(isa: Isa, dtype: DType, x: &[u8], out: &mut [T]) {
         DType::BF16 => map(x, out, |x| T::of(scalar::bf16_to_f32(x).into())),
         DType::F32 => map(x, out, |x: f32| T::of(x.into())),
         DType::F64 => map(x, out, T::of),
-        DType::F16 if T::DTYPE == DType::F32 => intrinsics::widen_f16(isa, cast_slice(x), cast_slice_mut(out)),
+        DType::F16 if T::DTYPE == DType::F32 => intrinsics::from_f16(isa, cast_slice(x), cast_slice_mut(out)),
         DType::F16 => {
             let mut singles = [0.0; STAGE];
             for (x, out) in cast_slice(x).chunks(STAGE).zip(out.chunks_mut(STAGE)) {
-                intrinsics::widen_f16(isa, x, &mut singles[..x.len()]);
+                intrinsics::from_f16(isa, x, &mut singles[..x.len()]);
                 map(cast_slice(&singles[..x.len()]), out, |x: f32| T::of(x.into()));
             }
         }
@@ -74,6 +75,7 @@ pub fn widened<'a, T: Working>(isa: Isa, dtype: DType, x: &'a [u8], room: &'a mu
 
 /// Splits 64-bit integers into two floats whose sum is exact.
 pub fn load_parts(isa: Isa, dtype: DType, x: &[u8], high: &mut [f64], low: &mut [f64]) {
+    assert!(x.len() == 8 * high.len() && high.len() == low.len());
     let signed = dtype == DType::I64;
     vectorized!(isa => {
         map(x, low, |x: u64| f64::from(excess(x, signed) as i32));
@@ -105,6 +107,7 @@ fn try_map<A: Copy, B: Pod>(x: &[A], out: &mut [u8], function: impl Fn(A) -> (B,
 
 /// Converts to `dtype`. Returns false if a finite value became infinite or an integer type cannot hold one.
 pub fn store<T: Working>(isa: Isa, x: &[T], dtype: DType, out: &mut [u8]) -> bool {
+    assert_eq!(x.len() * dtype.size(), out.len());
     match dtype {
         DType::F64 => vectorized!(isa => try_map(x, out, |x| (x.wide(), true))),
         DType::F32 => vectorized!(isa => try_map(x, out, |x| {
@@ -128,7 +131,7 @@ fn store_half(isa: Isa, x: &[f32], dtype: DType, out: &mut [u8]) -> bool {
     vectorized!(isa => {
         match dtype {
             DType::BF16 => map(cast_slice(x), cast_slice_mut(out), scalar::f32_to_bf16),
-            _ => intrinsics::narrow_f16(isa, x, cast_slice_mut(out)),
+            _ => intrinsics::to_f16(isa, x, cast_slice_mut(out)),
         }
         // One cheap pass settles it, unless some value is huge or not finite.
         x.iter().fold(0.0, |peak: f32, x| peak.higher(x.abs())) < overflow
@@ -161,6 +164,7 @@ fn store_integer<T: Working>(isa: Isa, x: &[T], dtype: DType, out: &mut [u8]) ->
 
 /// Converts between any two types. Returns false where [`store`] would.
 pub fn convert(isa: Isa, from: DType, x: &[u8], to: DType, out: &mut [u8]) -> bool {
+    assert_eq!(x.len() * to.size(), out.len() * from.size());
     if from == to {
         out.copy_from_slice(x);
         return true;
@@ -195,7 +199,9 @@ fn load_sticky<'a, T: Working>(isa: Isa, dtype: DType, x: &[u8], room: &'a mut [
 
 /// Copies words of `size` bytes from any address, and makes them little-endian.
 pub fn copy_words(isa: Isa, size: usize, big_endian: bool, x: &[u8], out: &mut [u8]) {
-    // A plain copy would be left to the C library, which is slow between unlike alignments.
+    assert_eq!(x.len(), out.len());
+    // The compiler would turn a plain copy into a call of `memcpy`, which is slow between unlike alignments. An OR with
+    // a zero that it cannot see keeps the loop.
     let nothing = std::hint::black_box(0_u64);
     with_word!(size, Word => vectorized!(isa => match big_endian {
         true => map(x, cast_slice_mut(out), Word::from_be_bytes),

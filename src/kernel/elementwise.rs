@@ -7,6 +7,7 @@ use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 /// Rounds to integers. Only the stochastic mode reads `noise`.
 pub fn round<T: Working>(isa: Isa, mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) {
+    assert_eq!(x.len(), out.len());
     let noise = if mode == Rounding::Stochastic { &noise[..x.len()] } else { x };
     with_constant_mode!(mode, MODE => vectorized!(isa => {
         for ((out, &x), &noise) in out.iter_mut().zip(x).zip(noise) {
@@ -24,24 +25,25 @@ pub fn fill_noise<T: Working>(isa: Isa, key: u64, first: u64, step: u64, out: &m
 
 /// fmax or fmin of elements of `dtype`, held as the unsigned words of their size.
 pub fn extremum<W: Pod>(isa: Isa, which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) {
-    let pair = Pair { isa, which, a, b, out };
+    assert!(a.len() == out.len() && b.covers(out.len()));
+    let operands = Operands { isa, which, a, b, out };
     match dtype {
-        DType::F16 => pair.apply(|which, a: i16, b| a.extremum(b, which, 0x7c00)),
-        DType::BF16 => pair.apply(|which, a: i16, b| a.extremum(b, which, 0x7f80)),
-        DType::F32 => pair.apply(|which, a: i32, b| a.extremum(b, which, cast(f32::INFINITY))),
-        DType::F64 => pair.apply(|which, a: i64, b| a.extremum(b, which, cast(f64::INFINITY))),
-        DType::I8 => pair.apply(Extremum::of_integers::<i8>),
-        DType::I16 => pair.apply(Extremum::of_integers::<i16>),
-        DType::I32 => pair.apply(Extremum::of_integers::<i32>),
-        DType::I64 => pair.apply(Extremum::of_integers::<i64>),
-        DType::U8 | DType::Bool => pair.apply(Extremum::of_integers::<u8>),
-        DType::U16 => pair.apply(Extremum::of_integers::<u16>),
-        DType::U32 => pair.apply(Extremum::of_integers::<u32>),
-        DType::U64 => pair.apply(Extremum::of_integers::<u64>),
+        DType::F16 => operands.apply(|which, a: i16, b| a.extremum(b, which, 0x7c00)),
+        DType::BF16 => operands.apply(|which, a: i16, b| a.extremum(b, which, 0x7f80)),
+        DType::F32 => operands.apply(|which, a: i32, b| a.extremum(b, which, cast(f32::INFINITY))),
+        DType::F64 => operands.apply(|which, a: i64, b| a.extremum(b, which, cast(f64::INFINITY))),
+        DType::I8 => operands.apply(Extremum::of_integers::<i8>),
+        DType::I16 => operands.apply(Extremum::of_integers::<i16>),
+        DType::I32 => operands.apply(Extremum::of_integers::<i32>),
+        DType::I64 => operands.apply(Extremum::of_integers::<i64>),
+        DType::U8 | DType::Bool => operands.apply(Extremum::of_integers::<u8>),
+        DType::U16 => operands.apply(Extremum::of_integers::<u16>),
+        DType::U32 => operands.apply(Extremum::of_integers::<u32>),
+        DType::U64 => operands.apply(Extremum::of_integers::<u64>),
     }
 }
 
-struct Pair<'a, W> {
+struct Operands<'a, W> {
     isa: Isa,
     which: Extremum,
     a: &'a [W],
@@ -49,7 +51,7 @@ struct Pair<'a, W> {
     out: &'a mut [W],
 }
 
-impl<W: Pod> Pair<'_, W> {
+impl<W: Pod> Operands<'_, W> {
     fn apply<V: Pod>(self, choose: impl Fn(Extremum, V, V) -> V) {
         assert!(size_of::<V>() == size_of::<W>(), "the words have the size of the type");
         let Self { isa, which, a, b, out } = self;

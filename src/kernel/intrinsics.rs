@@ -9,12 +9,12 @@ pub fn prefetch(bytes: &[u8]) {
 }
 
 #[inline(always)]
-pub fn widen_f16(isa: Isa, x: &[u16], out: &mut [f32]) {
+pub fn from_f16(isa: Isa, x: &[u16], out: &mut [f32]) {
     let done = by_eights(
         x,
         out,
         #[inline(always)]
-        |x| native::widen_f16(isa, x),
+        |x| native::from_f16(isa, x),
     );
     for (out, &x) in out[done..].iter_mut().zip(&x[done..]) {
         *out = scalar::f16_to_f32(x);
@@ -22,12 +22,12 @@ pub fn widen_f16(isa: Isa, x: &[u16], out: &mut [f32]) {
 }
 
 #[inline(always)]
-pub fn narrow_f16(isa: Isa, x: &[f32], out: &mut [u16]) {
+pub fn to_f16(isa: Isa, x: &[f32], out: &mut [u16]) {
     let done = by_eights(
         x,
         out,
         #[inline(always)]
-        |x| native::narrow_f16(isa, x),
+        |x| native::to_f16(isa, x),
     );
     for (out, &x) in out[done..].iter_mut().zip(&x[done..]) {
         *out = scalar::f32_to_f16(x);
@@ -62,13 +62,13 @@ mod native {
     }
 
     #[inline(always)]
-    pub fn widen_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
+    pub fn from_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
         // SAFETY: `isa` proves F16C.
         if has_f16c(isa) { Some(cast(unsafe { _mm256_cvtph_ps(cast(x)) })) } else { None }
     }
 
     #[inline(always)]
-    pub fn narrow_f16(isa: Isa, x: [f32; 8]) -> Option<[u16; 8]> {
+    pub fn to_f16(isa: Isa, x: [f32; 8]) -> Option<[u16; 8]> {
         // SAFETY: `isa` proves F16C.
         if has_f16c(isa) { Some(cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(x)) })) } else { None }
     }
@@ -88,7 +88,7 @@ mod native {
     }
 
     #[inline(always)]
-    pub fn widen_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
+    pub fn from_f16(isa: Isa, x: [u16; 8]) -> Option<[f32; 8]> {
         (isa.level() == Level::Neon).then(|| {
             let x: uint16x8_t = cast(x);
             let (low, high): (float32x4_t, float32x4_t);
@@ -102,7 +102,7 @@ mod native {
     }
 
     #[inline(always)]
-    pub fn narrow_f16(isa: Isa, x: [f32; 8]) -> Option<[u16; 8]> {
+    pub fn to_f16(isa: Isa, x: [f32; 8]) -> Option<[u16; 8]> {
         (isa.level() == Level::Neon).then(|| {
             let [low, high]: [float32x4_t; 2] = cast(x);
             let halves: uint16x8_t;
@@ -122,11 +122,11 @@ mod native {
 
     pub fn prefetch(_: &u8) {}
 
-    pub fn widen_f16(_: Isa, _: [u16; 8]) -> Option<[f32; 8]> {
+    pub fn from_f16(_: Isa, _: [u16; 8]) -> Option<[f32; 8]> {
         None
     }
 
-    pub fn narrow_f16(_: Isa, _: [f32; 8]) -> Option<[u16; 8]> {
+    pub fn to_f16(_: Isa, _: [f32; 8]) -> Option<[u16; 8]> {
         None
     }
 }

@@ -1,6 +1,6 @@
 //! The two forms of a kernel's second input.
 
-use super::{Isa, layout::repeat_each, repeat_start};
+use super::{Isa, movement::repeat_each, repeat_start};
 use crate::tensor::{Form, Spread};
 use bytemuck::Pod;
 use std::ops::Range;
@@ -12,7 +12,20 @@ pub enum Operand<'a, T> {
     Each(&'a [T]),
 }
 
+/// What takes values to codes, or codes to values.
+#[derive(Clone, Copy, Debug)]
+pub struct Affine<'a, T> {
+    /// The scale or, for arithmetic that multiplies, its reciprocal.
+    pub factor: Operand<'a, T>,
+    pub zero: Operand<'a, T>,
+}
+
 impl<'a, T: Pod> Operand<'a, T> {
+    /// Whether it has a value for each of `len` elements.
+    pub fn covers(self, len: usize) -> bool {
+        !matches!(self, Self::Each(values) if values.len() != len)
+    }
+
     /// The values for the elements in `range`, written out in `room` if need be. `values` starts with the
     /// one of index `origin`, and a single value serves every element.
     #[inline(always)]

@@ -8,9 +8,20 @@ use std::mem::swap;
 /// Runs and cycles of this many elements repay a loop of their own.
 const LONG: usize = 128;
 
-/// Raises `peaks`, one per value of `span`, to cover its elements `x`: at most a batch, with two of `room`.
-/// Returns false if an element on that side is not finite.
-pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks: &mut [T], room: &mut [T]) -> bool {
+/// Room for the passes that fold short runs, each of which reads one half and writes the other.
+pub type FoldingRoom<T> = [[T; BATCH]; 2];
+
+/// Raises `peaks`, one per value of `span`, to cover its elements `x`, which are at most a batch. Returns false if an
+/// element on that side is not finite.
+pub fn fold_peaks<T: Working>(
+    isa: Isa,
+    x: &[T],
+    span: &Span,
+    side: Side,
+    peaks: &mut [T],
+    room: &mut FoldingRoom<T>,
+) -> bool {
+    assert!(x.len() == span.len && x.len() <= BATCH && peaks.len() == span.count);
     let run = match span.form {
         Form::Runs(run) => run,
         Form::Pattern { pattern, values } => return fold_pattern(isa, x, pattern, values, side, peaks),
@@ -25,7 +36,7 @@ pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks:
             finite
         }));
     }
-    let (of_runs, spare) = room.split_at_mut(BATCH);
+    let [of_runs, spare] = room;
     let (x, side) = if run == 1 { (x, side) } else { (&*fold_runs(isa, x, run, side, [of_runs, spare]), Side::Above) };
     if count >= LONG || cycles == 1 {
         return merge_peaks(isa, x, side, peaks);

@@ -1,7 +1,7 @@
 //! Values to codes, and codes to values.
 
-use super::scalar::{self, Rounding, Rule, with_constant_mode};
-use super::{Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, with_word};
+use super::scalar::{self, Arithmetic, Rounding, with_constant_mode};
+use super::{Affine, Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, with_word};
 use crate::tensor::DType;
 use bytemuck::{cast, cast_slice_mut};
 
@@ -11,12 +11,13 @@ const STAGE: usize = 512;
 /// Only the stochastic mode reads `noise`.
 pub fn quantize<T: Working>(
     isa: Isa,
-    rule: &Rule,
+    rule: &Arithmetic,
     x: &[T::Bytes],
-    [factor, zero]: [Operand<T>; 2],
+    Affine { factor, zero }: Affine<T>,
     noise: &[T],
     out: &mut [u8],
 ) -> bool {
+    assert!(factor.covers(x.len()) && zero.covers(x.len()) && [1, 2, 4].iter().any(|size| out.len() == size * x.len()));
     let common = rule.is_common() && out.len() == x.len();
     if common && fused(isa, *rule, x, factor, zero, out) {
         return true;
@@ -29,15 +30,15 @@ pub fn quantize<T: Working>(
         }));
         return true;
     }
-    staged(isa, rule, x, [factor, zero], noise, out)
+    staged(isa, rule, x, Affine { factor, zero }, noise, out)
 }
 
 #[inline(never)]
 fn staged<T: Working>(
     isa: Isa,
-    rule: &Rule,
+    rule: &Arithmetic,
     x: &[T::Bytes],
-    [factor, zero]: [Operand<T>; 2],
+    Affine { factor, zero }: Affine<T>,
     noise: &[T],
     out: &mut [u8],
 ) -> bool {
@@ -57,7 +58,7 @@ fn staged<T: Working>(
 /// was NaN, and then only its code is wrong.
 fn fused<T: Working>(
     isa: Isa,
-    rule: Rule,
+    rule: Arithmetic,
     x: &[T::Bytes],
     factor: Operand<T>,
     zero: Operand<T>,
@@ -76,7 +77,7 @@ fn fused<T: Working>(
 
 fn scale<T: Working>(
     isa: Isa,
-    rule: Rule,
+    rule: Arithmetic,
     x: &[T::Bytes],
     factor: Operand<T>,
     zero: Operand<T>,
@@ -93,7 +94,7 @@ fn scale<T: Working>(
     })))
 }
 
-fn finish<T: Working>(isa: Isa, rule: Rule, rounded: &[T], zero: Operand<T>, out: &mut [u8]) {
+fn finish<T: Working>(isa: Isa, rule: Arithmetic, rounded: &[T], zero: Operand<T>, out: &mut [u8]) {
     with_word!(out.len() / rounded.len(), Word => with_form!(zero => vectorized!(isa => {
         for ((out, &rounded), zero) in cast_slice_mut::<u8, Word>(out).iter_mut().zip(rounded).zip(zero) {
             *out = rule.code(rounded, zero, isa.rounds_natively()) as Word;
@@ -104,9 +105,9 @@ fn finish<T: Working>(isa: Isa, rule: Rule, rounded: &[T], zero: Operand<T>, out
 /// The index of the first of `x` whose code is out of range before it is clamped.
 pub fn first_overflow<T: Working>(
     isa: Isa,
-    rule: &Rule,
+    rule: &Arithmetic,
     x: &[T::Bytes],
-    [factor, zero]: [Operand<T>; 2],
+    Affine { factor, zero }: Affine<T>,
     noise: &[T],
 ) -> Option<usize> {
     let (rule, mut room) = (*rule, [[T::ZERO; STAGE]; 2]);
@@ -132,7 +133,14 @@ pub fn first_overflow<T: Working>(
 }
 
 /// Writes the values of `codes`, which are integers of `dtype`.
-pub fn dequantize<T: Working>(isa: Isa, dtype: DType, codes: &[u8], [scale, zero]: [Operand<T>; 2], out: &mut [T]) {
+pub fn dequantize<T: Working>(
+    isa: Isa,
+    dtype: DType,
+    codes: &[u8],
+    Affine { factor: scale, zero }: Affine<T>,
+    out: &mut [T],
+) {
+    assert!(scale.covers(out.len()) && zero.covers(out.len()));
     load(isa, dtype, codes, out);
     with_form!(scale => with_form!(zero => vectorized!(isa => {
         for ((code, scale), zero) in out.iter_mut().zip(scale).zip(zero) {

@@ -5,6 +5,7 @@ use super::{Isa, Level, Operand, Working, dot, isa::vectorized, pieces};
 
 /// See [`Recipe::derive`].
 pub fn derive<T: Working>(isa: Isa, recipe: Recipe<T>, above: &mut [T], below: &mut [T], scales: &mut [T]) {
+    assert!(above.len() == scales.len() && (recipe.symmetric || below.len() == scales.len()));
     vectorized!(isa => recipe.derive(above, below, scales))
 }
 
@@ -14,9 +15,11 @@ pub fn best_fractions<T: Working>(
     search: &Search<T>,
     x: &[T],
     ends: &[u32],
-    [above, below]: [&[T]; 2],
+    above: &[T],
+    below: &[T],
     out: &mut [T],
 ) {
+    assert!([above.len(), below.len(), out.len()] == [ends.len(); 3]);
     let search = *search;
     // Division is no faster on AVX-512, and its wide loads stall on the stores that set up each group.
     let isa = Level::Avx2.detect().filter(|_| isa.level() == Level::Avx512).unwrap_or(isa);
@@ -30,13 +33,7 @@ pub fn best_fractions<T: Working>(
 }
 
 /// The weighted squared error of `x` under one candidate, in units of its scale.
-pub fn total_loss<T: Working>(
-    isa: Isa,
-    search: &Search<T>,
-    x: &[T],
-    weights: Operand<T>,
-    [factor, zero]: [T; 2],
-) -> f64 {
+pub fn total_loss<T: Working>(isa: Isa, search: &Search<T>, x: &[T], weights: Operand<T>, factor: T, zero: T) -> f64 {
     const STAGE: usize = 1024;
     let search = *search;
     let mut room = [T::ZERO; STAGE];

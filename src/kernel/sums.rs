@@ -22,6 +22,7 @@ fn sum_pairs<T: Working>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
 }
 
 pub fn dot<T: Working>(isa: Isa, a: &[T], b: Operand<T>) -> T {
+    assert!(b.covers(a.len()));
     vectorized!(isa => match b {
         Operand::One(b) => sum_pairs(a, a, |a, _| a) * b,
         Operand::Each(b) => sum_pairs(a, b, |a, b| a * b),
@@ -53,6 +54,7 @@ pub fn products(isa: Isa, a: &[f64], b: &[f64], error: &[f64]) -> Products {
 
 /// Whether the squared error of any element is more than `ratio` times its square.
 pub fn any_noisier(isa: Isa, a: &[f64], error: &[f64], ratio: f64) -> bool {
+    assert_eq!(a.len(), error.len());
     vectorized!(isa => a.iter().zip(error).fold(false, |any, (a, error)| any | (error * error > ratio * (a * a))))
 }
 
@@ -132,12 +134,14 @@ impl Differences {
 }
 
 pub fn subtract(isa: Isa, a: &[f64], b: &[f64], out: &mut [f64]) {
+    assert!(a.len() == out.len() && b.len() == out.len());
     vectorized!(isa => out.iter_mut().zip(a).zip(b).for_each(|((out, a), b)| *out = a - b))
 }
 
 /// Compares `b` with the reference `a`, given `error`, their difference. Pairs that are not both finite are
 /// counted, and then set to 0 in all three so that sums can ignore them.
-pub fn differences(isa: Isa, [a, b, error]: [&mut [f64]; 3], tolerance: Tolerance) -> Differences {
+pub fn differences(isa: Isa, a: &mut [f64], b: &mut [f64], error: &mut [f64], tolerance: Tolerance) -> Differences {
+    assert!(a.len() == error.len() && b.len() == error.len());
     vectorized!(isa => {
         let mut found = Differences::default();
         let mut max_error = 0.0;
@@ -164,6 +168,7 @@ pub fn differences(isa: Isa, [a, b, error]: [&mut [f64]; 3], tolerance: Toleranc
 }
 
 pub fn count_unequal<W: Copy + Eq>(isa: Isa, a: &[W], b: &[W]) -> usize {
+    assert_eq!(a.len(), b.len());
     vectorized!(isa => a.iter().zip(b).fold(0_u32, |count, (a, b)| count + u32::from(a != b)) as usize)
 }
 

@@ -1,10 +1,11 @@
 //! `fmax` and `fmin`, with NumPy's broadcasting and promotion.
 
-use super::{converted, unless_floating};
-use crate::engine::{Buffer, Data, Engine, Phase};
-use crate::files::{Tensor, Transform, Work};
+use super::cast::UNLESS_FLOATING;
+use crate::encoding::{Planned, Tensor};
+use crate::engine::{Array, Buffer, Data, Engine};
 use crate::kernel::scalar::Extremum;
 use crate::kernel::{self, Isa, Operand, pieces, with_word};
+use crate::plan::{Exception, Transform};
 use crate::tensor::{DType, Header, Order, Spread, broadcast};
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -45,19 +46,19 @@ impl Number {
             }
         };
         ensure!(fits, "{} does not fit {dtype}; cast the tensor to a wider type first", self.value);
-        Ok(Tensor::in_memory(Header::scalar(dtype), "the number", bytes.to_vec()))
+        Ok(Array::in_memory(Header::scalar(dtype), "the number", bytes.to_vec()).into())
     }
 }
 
 pub struct WithNumber(pub Extremum, pub Number);
 
 impl Transform for WithNumber {
-    fn declines(&self, tensor: &Tensor) -> Option<&'static str> {
-        unless_floating(tensor)
+    fn exceptions(&self) -> &[Exception] {
+        UNLESS_FLOATING
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Work> {
-        let number = self.1.to_tensor(self.0, tensor.header.dtype).with_context(|| tensor.label.clone())?;
+    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+        let number = self.1.to_tensor(self.0, tensor.header.dtype).with_context(|| tensor.label())?;
         extremum_of_tensors(self.0, tensor, &number)
     }
 }
@@ -68,17 +69,17 @@ pub struct WithTensor {
 }
 
 impl Transform for WithTensor {
-    fn declines(&self, _: &Tensor) -> Option<&'static str> {
-        None
+    fn exceptions(&self) -> &[Exception] {
+        &[]
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Work> {
+    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
         extremum_of_tensors(self.which, tensor, &self.other)
     }
 }
 
-fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor) -> Result<Work> {
-    a.ensure_plain().and(b.ensure_plain())?;
+fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor) -> Result<Planned> {
+    let (a, b) = (a.plain()?, b.plain()?);
     let shape =
         broadcast(a.header.shape(), b.header.shape()).with_context(|| format!("{} and {}", a.label, b.label))?;
     let mut orders =
@@ -89,33 +90,30 @@ fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor) -> Result<Work> 
     // The operation commutes, and the kernel takes a single value only as its second operand.
     operands.sort_by_key(|tensor| std::cmp::Reverse(tensor.header.count()));
     let name = if which == Extremum::Max { "fmax" } else { "fmin" };
-    Ok(Work::new(name.into(), header.clone(), move |engine, sink| {
-        let [a, b] = operands.each_ref().map(|tensor| Input::open(engine, tensor, &header));
-        with_word!(header.dtype.size(), Word => combine::<Word>(which, &header, a?, b?)).copy(
-            engine,
-            Phase::Compute,
-            sink,
-        )
-    }))
+    let result = Array::new(header.clone(), a.label.clone(), move |engine| {
+        let [a, b] = operands.each_ref().map(|array| Argument::open(engine, array, &header));
+        Ok(with_word!(header.dtype.size(), Word => combine::<Word>(which, &header, a?, b?)))
+    });
+    Planned::plain(name.into(), result)
 }
 
 /// One of the two tensors, with how it is spread over the result if it is broadcast.
-struct Input {
+struct Argument {
     data: Data,
     spread: Option<Spread>,
 }
 
-/// Gives an input's values for each tile of some range, in the result's type.
+/// Gives an argument's values for each tile of some range, in the result's type.
 type Tiles<'a, W> = dyn FnMut(&Range<usize>, &mut dyn FnMut(Operand<W>) -> Result<()>) -> Result<()> + 'a;
 
-impl Input {
-    fn open(engine: &Engine, tensor: &Tensor, result: &Header) -> Result<Self> {
-        let data = tensor.open(engine)?;
+impl Argument {
+    fn open(engine: &Engine, array: &Array, result: &Header) -> Result<Self> {
+        let data = array.open(engine)?;
         if data.header.count() == result.count() {
             return Ok(Self { data, spread: None });
         }
         let spread = Some(Spread::of_broadcast(result, data.header.shape()));
-        Ok(Self { data: converted(data.rewindable(engine)?, result.dtype), spread })
+        Ok(Self { data: data.rewindable(engine)?.converted(result.dtype), spread })
     }
 
     /// Calls `work` with stretches that make up `range`, and with the values for the tiles of each.
@@ -148,7 +146,7 @@ impl Input {
     }
 }
 
-fn combine<W: Pod>(which: Extremum, result: &Header, a: Input, b: Input) -> Data {
+fn combine<W: Pod>(which: Extremum, result: &Header, a: Argument, b: Argument) -> Data {
     let (dtype, sources) = (result.dtype, [a.data.clone(), b.data.clone()]);
     Data::computed(result.clone(), &sources.each_ref(), move |engine, chunk, out| {
         let (out, mut repeated): (&mut [W], _) = (cast_slice_mut(out), Buffer::new(engine.backend.tile()));

@@ -1,10 +1,12 @@
 //! `floor`, `ceil` and `round`.
 
-use super::{Noise, unless_floating};
-use crate::engine::{Buffer, Data, Phase};
-use crate::files::{Tensor, Transform, Work};
+use super::Noise;
+use super::cast::UNLESS_FLOATING;
+use crate::encoding::{Planned, Tensor};
+use crate::engine::{Buffer, Data};
 use crate::kernel::scalar::Rounding;
 use crate::kernel::{self, Working, with_real};
+use crate::plan::{Exception, Transform};
 use crate::tensor::DType;
 use anyhow::Result;
 use bytemuck::cast_slice_mut;
@@ -16,20 +18,19 @@ pub struct Round {
 }
 
 impl Transform for Round {
-    fn declines(&self, tensor: &Tensor) -> Option<&'static str> {
-        unless_floating(tensor)
+    fn exceptions(&self) -> &[Exception] {
+        UNLESS_FLOATING
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Work> {
-        tensor.ensure_plain()?;
-        if !tensor.header.dtype.is_float() {
-            return Work::copy(tensor, "copy (already whole)".into());
+    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+        let (this, values) = (*self, tensor.plain()?);
+        if !values.header.dtype.is_float() {
+            return Planned::copy("copy (already whole)".into(), tensor);
         }
-        let (this, tensor) = (*self, tensor.clone());
-        Ok(Work::new(format!("round {}", self.mode.meaning()), tensor.header.clone(), move |engine, sink| {
-            let data = tensor.open(engine)?;
-            with_real!(data.header.dtype == DType::F64, T => this.of::<T>(&data)).copy(engine, Phase::Compute, sink)
-        }))
+        let rounded = values.then(values.header.clone(), move |_, data| {
+            Ok(with_real!(data.header.dtype == DType::F64, T => this.of::<T>(&data)))
+        });
+        Planned::plain(format!("round {}", self.mode.meaning()), rounded)
     }
 }
 

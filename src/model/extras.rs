@@ -4,8 +4,8 @@
 //! they are the same weights or the state of a training run. A folder may also be a stranger's, and the new one may be
 //! published, so a link must not bring in a file from elsewhere on the machine.
 
-use super::folder::{CONFIG, Folder, QUANTIZATION, read_config};
 use crate::engine::Engine;
+use crate::input::{CONFIG, Config, Folder, QUANTIZATION};
 use anyhow::{Context, Result, ensure};
 use globset::{Glob, GlobSet};
 use std::fs;
@@ -72,7 +72,7 @@ impl Folder {
     }
 
     fn is_converted_copy(&self, engine: &Engine, folder: &Path) -> bool {
-        let config = folder.is_dir().then(|| read_config(engine, &folder.join(CONFIG)));
+        let config = folder.is_dir().then(|| Config::read(engine, &folder.join(CONFIG)));
         matches!(config, Some(Ok(config)) if config.differs_only_in(&self.config, QUANTIZATION))
     }
 

@@ -1,7 +1,8 @@
 //! Which tensors of a model are linear layers. Shape and name alone do not tell, and a wrong choice loads
 //! without complaint, so each family here has been run in transformers.
 
-use crate::files::{Entry, Selection};
+use crate::container::Entry;
+use crate::plan::{Action, Rules, Selection, Transform};
 use anyhow::{Result, bail, ensure};
 use std::collections::HashMap;
 
@@ -41,8 +42,7 @@ const VIT_RENAMES: [(&str, &str); 7] = [
 
 /// The name of the module whose weight this is, if it could be a linear layer.
 pub fn module_of(entry: &Entry) -> Option<&str> {
-    let is_matrix =
-        entry.tensor.as_ref().is_ok_and(|tensor| tensor.header.dtype.is_float() && tensor.header.shape().len() == 2);
+    let is_matrix = entry.is_float() && entry.is(|tensor| tensor.header.shape().len() == 2);
     entry.name.strip_suffix(".weight").filter(|_| is_matrix)
 }
 
@@ -69,8 +69,13 @@ fn is_embedding(module: &str) -> bool {
         || ["wte", "wpe", "shared", "relative_attention_bias", "lm_head", "decoder", "vocab_projector"].contains(&last)
 }
 
-/// For each entry, why it is left alone, or `None` if it is to be quantized.
-pub fn choose(model_type: &str, entries: &[Entry], selection: &Selection) -> Result<Vec<Option<&'static str>>> {
+/// The rules that apply `transform` to the linear layers among `entries`, once it is known that loaders will take them.
+pub fn rules<'a>(
+    model_type: &str,
+    entries: &[Entry],
+    selection: &'a Selection,
+    transform: &'a dyn Transform,
+) -> Result<Rules<'a>> {
     ensure!(
         !CONV1D.contains(&model_type),
         "{model_type} models keep their weights in Conv1D layers, which loaders cannot unpack"
@@ -82,11 +87,16 @@ pub fn choose(model_type: &str, entries: &[Entry], selection: &Selection) -> Res
         "the linear layers of model_type '{model_type}' are not known; \
          name them with --include, as in --include '*_proj.weight'"
     );
-    let is_linear = |module: &str| {
+    let is_linear = move |module: &str| {
         let ends_with = |layer: &str| module.strip_suffix(layer).is_some_and(|rest| rest.ends_with('.'));
         layers.is_some_and(|layers| layers.split(' ').any(ends_with))
     };
-    let (mut reasons, mut fused) = (Vec::new(), HashMap::new());
+    let (mut rules, mut fused) = (Rules::default(), HashMap::new());
+    rules.add(Action::Copy("not a weight matrix"), |entry| module_of(entry).is_none());
+    rules.add_selection(selection, |rules| {
+        rules.add(Action::Copy("not a linear layer"), move |entry| !module_of(entry).is_some_and(is_linear));
+    });
+    rules.add(Action::Apply(transform), |_| true);
     for entry in entries {
         // Sharded training saves such stand-ins for the weights that another process holds.
         if let (Some(module), Ok(tensor)) = (entry.name.strip_suffix(".weight"), &entry.tensor)
@@ -98,27 +108,22 @@ pub fn choose(model_type: &str, entries: &[Entry], selection: &Selection) -> Res
                 tensor.header
             );
         }
-        let Some(module) = module_of(entry) else {
-            reasons.push(Some("not a weight matrix"));
-            continue;
-        };
-        let reason = selection.declines(&entry.name, (!is_linear(module)).then_some("not a linear layer"));
+        let (Some(module), is_chosen) = (module_of(entry), rules.transforms(entry)) else { continue };
         ensure!(
-            reason.is_some() || !is_embedding(module),
+            !is_chosen || !is_embedding(module),
             "{module} is an embedding or its head, which loaders cannot unpack; --exclude it"
         );
         let (parent, last) = split_last(module);
         if let Some(set) = FUSED.iter().position(|set| set.contains(&last)) {
-            let (other, chosen) = *fused.entry((parent, set)).or_insert((module, reason.is_none()));
-            if chosen != reason.is_none() {
+            let (other, chosen) = *fused.entry((parent, set)).or_insert((module, is_chosen));
+            if chosen != is_chosen {
                 bail!("{module} and {other} are one layer in vLLM; choose all of {} or none", FUSED[set].join(", "));
             }
         }
-        reasons.push(reason);
     }
     ensure!(
-        reasons.contains(&None),
+        entries.iter().any(|entry| rules.transforms(entry)),
         "no linear layer is chosen; check --include and --exclude against `quantool info`"
     );
-    Ok(reasons)
+    Ok(rules)
 }

@@ -1,14 +1,11 @@
-//! Model folders in the compressed-tensors layout, which transformers and vLLM load.
+//! Turning one model folder into another that transformers and vLLM load: which layers to quantize, in which schemes,
+//! what the config must then say, and which other files go along.
 
-mod config;
+mod conversion;
 mod extras;
 mod family;
-mod folder;
-mod layout;
-mod targets;
-mod unpack;
-mod write;
+mod scheme;
 
-pub use folder::Folder;
-pub use layout::Layout;
-pub use write::Conversion;
+pub use conversion::Conversion;
+pub use extras::Extras;
+pub use scheme::WeightScheme;

@@ -1,47 +1,64 @@
 //! `calibrate`: one set of parameters from many tensors.
 
 use super::ranges::{Deriver, Sample};
-use super::{Origin, Quantizer};
+use super::{Quantizer, Scaling};
+use crate::container::{ARCHIVE, Metadata};
+use crate::convention::{Archive, Step};
+use crate::encoding::{Encoding, Planes, Planned, Provenance, Role, Sinks, Tensor};
 use crate::engine::Engine;
-use crate::files::{ParamsFile, Target, Tensor};
 use crate::kernel::with_real;
-use crate::tensor::{DType, Order, Spread};
+use crate::plan::{Plan, PlannedFile};
+use crate::tensor::{DType, Groups, Order, Spread};
 use anyhow::{Context, Result, bail, ensure};
+use std::path::Path;
+use std::sync::Arc;
 
 impl Quantizer {
-    /// Writes one set of parameters for all of `tensors` to `target`.
-    pub fn calibrate(&self, engine: &Engine, tensors: &[Tensor], target: &Target) -> Result<()> {
-        let (Origin::Derived(derivation), [first, ..]) = (&self.origin, tensors) else {
+    /// The plan for the archive `path`, with one set of parameters for all of `tensors`.
+    pub fn calibration(&self, tensors: &[Tensor], path: &Path) -> Result<Plan> {
+        let (Scaling::Derived(derivation), [first, ..]) = (&self.scaling, tensors) else {
             bail!("there is nothing to derive")
         };
         let follow = derivation.style.codes_follow_from_scale();
         ensure!(follow, "this --like makes codes that do not follow from the stored scale; use it with `quantize`");
         let double = tensors.iter().any(|tensor| self.working(tensor.header.dtype) == DType::F64);
         let parameter = |tensor: &Tensor| {
-            tensor.ensure_plain()?;
-            let groups = self.groups(&tensor.header).with_context(|| tensor.label.clone())?;
+            let groups = self.groups(&tensor.plain()?.header).with_context(|| tensor.label())?;
             anyhow::Ok((
                 groups,
                 groups.parameter(&tensor.header.in_order(Order::C), if double { DType::F64 } else { DType::F32 }),
             ))
         };
         let (scale, blocks) = (parameter(first)?.1, self.scheme.grouping.block.is_some());
-        let open = |engine: &Engine, tensor: &Tensor| {
-            let (groups, own) = parameter(tensor)?;
-            let agree = if blocks { tensor.header.shape() == first.header.shape() } else { own == scale };
+        let check = |tensor: &Tensor| {
+            let ((groups, own), values, first) = (parameter(tensor)?, tensor.elements(), first.elements());
+            let agree = if blocks { values.header.shape() == first.header.shape() } else { own == scale };
             let what = if blocks { "shapes" } else { "lengths along --axis" };
-            ensure!(agree, "{} and {}, but their {what} must agree", first.with_shape(), tensor.with_shape());
-            let data = if blocks { tensor.in_order(Order::C) } else { tensor.clone() }.open(engine)?;
-            Ok(Sample { spread: Spread::of_groups(&data.header, groups), data })
+            ensure!(agree, "{} and {}, but their {what} must agree", first.with_shape(), values.with_shape());
+            Ok((if blocks { values.in_order(Order::C) } else { values.clone() }, groups))
         };
-        let sizes: Vec<usize> = tensors.iter().map(|tensor| tensor.header.bytes()).collect();
-        let samples = engine.map_tensors(&sizes, |engine, index| open(engine, &tensors[index]))?;
-        let headers = [&scale, &scale.with_dtype(self.scheme.code.storage())];
-        ParamsFile::write(target, (&self.scheme, headers), false, |sinks| {
-            with_real!(double, T => {
-                Deriver::<T>::new(self, derivation).lookup(engine, &samples, scale.count(), sinks)?;
-            });
-            Ok(0)
-        })
+        let samples: Vec<(_, Groups)> = tensors.iter().map(check).collect::<Result<_>>()?;
+        let (this, derivation, count) = (self.clone(), *derivation, scale.count());
+        let run = move |engine: &Engine, sinks: &Sinks| {
+            let sizes = Vec::from_iter(samples.iter().map(|(values, _)| values.header.bytes()));
+            let samples = engine.map_tensors(&sizes, |engine, index| {
+                let (values, groups) = &samples[index];
+                Ok(Sample { spread: Spread::of_groups(&values.header, *groups), data: values.open(engine)? })
+            })?;
+            with_real!(double, T => Deriver::<T>::new(&this, &derivation).lookup(engine, &samples, count, sinks).map(drop))
+        };
+        let planes = Planes::from_iter([
+            (Role::ZeroPoint, scale.with_dtype(self.scheme.code.storage())),
+            (Role::Scale, scale.clone()),
+        ]);
+        let (action, encoding, provenance) = ("calibrate".into(), Encoding::Scaled(self.scheme), Provenance::Computed);
+        let planned = Planned { action, provenance, header: scale, encoding, planes, run: Arc::new(run) };
+        // Its size stands for that of the samples, so that the runner gives it all the threads.
+        let mut step = Step {
+            bytes: tensors.iter().map(|tensor| tensor.header.bytes()).sum(),
+            ..Step::new("parameters", planned)
+        };
+        Archive::store(&mut step, self.scheme, 0, None);
+        Ok(Plan { files: vec![PlannedFile::new(path, ARCHIVE, Metadata::default())], steps: vec![step] })
     }
 }

@@ -4,8 +4,8 @@
 //! depend on the tensor's size alone, so the verdict is the same on any number of threads.
 
 use crate::engine::Engine;
-use crate::kernel::scalar::{Rounder, Rule};
-use crate::kernel::{Operand, Working};
+use crate::kernel::scalar::{Arithmetic, Rounder};
+use crate::kernel::{Affine, Working};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -33,10 +33,10 @@ impl Damage {
     #[inline]
     pub fn observe<T: Working>(
         &self,
-        rule: &Rule,
+        rule: &Arithmetic,
         tile: &Range<usize>,
         x: &[T::Bytes],
-        [factor, zero]: [Operand<T>; 2],
+        Affine { factor, zero }: Affine<T>,
         noise: &[T],
     ) {
         let [mut sampled, mut clipped, mut nonzero, mut zeroed] = [0; 4];

@@ -2,7 +2,6 @@
 
 use super::Calibration;
 use super::gather::Gathered;
-use super::narrow::rank_from_top;
 use super::ranges::Deriver;
 use crate::engine::{Buffer, Data, Engine, Pass, Phase};
 use crate::kernel::scalar::{Candidates, FRACTIONS, Search, Side};
@@ -16,8 +15,13 @@ const FINALISTS: usize = 2;
 /// 2^32 divided by the golden ratio, whose multiples are spread as evenly as can be.
 const GOLDEN: i32 = 0x9e37_79b9_u32 as i32;
 
+/// How many of `count` values reach their `percent`th percentile, as NumPy's `inverted_cdf` ranks them.
+pub(super) fn rank_from_top(count: usize, percent: f64) -> usize {
+    count + 1 - ((count as f64 * (percent / 100.0)).ceil() as usize).clamp(1, count.max(1))
+}
+
 /// One long group.
-struct Values<'a> {
+struct LongGroup<'a> {
     engine: &'a Engine,
     gathered: &'a Gathered,
     group: usize,
@@ -25,7 +29,7 @@ struct Values<'a> {
     unclean: bool,
 }
 
-impl Values<'_> {
+impl LongGroup<'_> {
     /// Adds each tile to a fresh state per chunk, and merges the states in order. A value that is not finite is
     /// seen as 0. Returns how many are finite.
     fn fold<T: Working, S: Send>(
@@ -132,7 +136,7 @@ impl Values<'_> {
         let Candidates { scale, factor, zero } = search.candidates::<FRACTIONS>(above, below, 0);
         let loss = |x: &[T], weights: Operand<T>, candidate: usize| {
             let size = scale[candidate].wide() / scale[0].wide();
-            kernel::total_loss(isa, search, x, weights, [factor[candidate], zero[candidate]]) * size * size
+            kernel::total_loss(isa, search, x, weights, factor[candidate], zero[candidate]) * size * size
         };
         let mut ranked: Vec<(f64, usize)> =
             (1..FRACTIONS).map(|index| (loss(&places, Operand::Each(&weights), index), index)).collect();
@@ -165,14 +169,31 @@ impl Values<'_> {
 }
 
 impl<T: Working> Deriver<'_, T> {
-    pub(super) fn narrow_long(
+    pub(super) fn search(&self) -> Search<T> {
+        Search { recipe: self.recipe, rule: self.quantizer.rule }
+    }
+
+    /// The percentile of a group on each side, or its whole range where that would leave none.
+    pub(super) fn percentile(
+        &self,
+        [above, below]: [T; 2],
+        mut kth: impl FnMut(Side, T) -> Result<T>,
+    ) -> Result<[T; 2]> {
+        let range = match self.recipe.symmetric {
+            true => [kth(Side::Both, above)?, T::ZERO],
+            false => [kth(Side::Above, above)?, kth(Side::Below, below)?],
+        };
+        Ok(if range == [T::ZERO; 2] { [above, below] } else { range })
+    }
+
+    pub(super) fn shrink_long(
         &self,
         engine: &Engine,
         gathered: &Gathered,
         group: usize,
         peaks: [T; 2],
     ) -> Result<[T; 2]> {
-        let values = Values { engine, gathered, group, unclean: self.quantizer.rule.admit_nan };
+        let values = LongGroup { engine, gathered, group, unclean: self.quantizer.rule.admit_nan };
         match self.derivation.calibration {
             Calibration::Percentile(percent) => self.percentile(peaks, |side, _| values.percentile(side, percent)),
             _ => values.best_fraction(&self.search(), peaks).map(|fraction| peaks.map(|peak| peak * fraction)),

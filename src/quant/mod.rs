@@ -1,20 +1,17 @@
-//! Quantization: what a scheme is, where its parameters come from, and the passes that apply them.
+//! Turning values into scaled codes: what the options mean, where the parameters come from, and the passes that apply
+//! them. The way back is in [`encoding`](crate::encoding), since every command needs it.
 
 mod calibrate;
 mod damage;
 mod dequantize;
 mod gather;
-mod given;
 mod long_groups;
-mod narrow;
 mod quantize;
 mod ranges;
 mod runtime;
 mod settings;
-mod table;
+mod shrink;
+mod two_pass;
 
-pub use dequantize::{Decoder, Dequantizer};
-pub use given::{Given, Value};
 pub use runtime::{RUNTIMES, Runtime, Style};
-pub use settings::{Calibration, Derivation, Origin, Overflow, Precision, Quantizer, Request};
-pub use table::{Expansion, Table};
+pub use settings::{Calibration, Derivation, Overflow, Quantizer, Request, Scaling};

@@ -2,12 +2,12 @@
 
 use super::damage::Damage;
 use super::ranges::{Deriver, Sample, ScanRoom, no_code};
-use super::table::{Expansion, Table};
-use super::{Calibration, Origin, Overflow, Quantizer};
-use crate::engine::{Buffer, Engine, Phase, Sink};
-use crate::files::{Auxiliary, Codes, Tensor, Transform, Work};
+use super::{Calibration, Overflow, Quantizer, Scaling};
+use crate::encoding::{Auxiliary, Encoding, Expansion, Planes, Planned, Provenance, Role, Sinks, Table, Tensor};
+use crate::engine::{Array, Buffer, Engine, Phase};
 use crate::kernel::{self, BATCH, Working, pieces, with_real};
-use crate::math::{Noise, culprit};
+use crate::math::Noise;
+use crate::plan::{Exception, Transform};
 use crate::tensor::{DType, Groups, Spread};
 use anyhow::{Context, Result, bail};
 use bytemuck::{bytes_of, cast_slice};
@@ -15,68 +15,63 @@ use std::ops::Range;
 use std::sync::Arc;
 
 impl Transform for Quantizer {
-    fn declines(&self, tensor: &Tensor) -> Option<&'static str> {
-        match tensor.header.shape().len() {
-            _ if tensor.params.is_some() => Some("already quantized"),
-            _ if !tensor.header.dtype.is_float() => Some("not floating"),
-            _ if tensor.auxiliary == Some(Auxiliary::Activations) => Some("part of a quantization"),
-            0 | 1 => Some("fewer than two dimensions"),
-            _ => None,
-        }
+    fn exceptions(&self) -> &[Exception] {
+        &[
+            ("already quantized", Tensor::is_quantized),
+            ("not floating", |tensor| !tensor.header.dtype.is_float()),
+            ("part of a quantization", |tensor| tensor.auxiliary == Some(Auxiliary::Activations)),
+            ("fewer than two dimensions", |tensor| tensor.header.shape().len() < 2),
+        ]
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Work> {
-        tensor.ensure_plain()?;
+    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+        let values = tensor.plain()?.clone();
         if let Some(reason) = tensor.undecoded() {
             bail!("{reason}; quantize the original instead, or --exclude the scales");
         }
         let (header, working) = (&tensor.header, self.working(tensor.header.dtype));
-        let groups = self.groups(header).with_context(|| tensor.label.clone())?;
-        if let Origin::Given(given) = &self.origin {
-            given.check_shapes(header, self.scheme.grouping, working).with_context(|| tensor.label.clone())?;
+        let groups = self.groups(header).with_context(|| tensor.label())?;
+        let mut provenance = Provenance::Computed;
+        if let Scaling::Given(given) = &self.scaling {
+            given.check_shapes(header, self.scheme.grouping, working).with_context(|| tensor.label())?;
+            provenance = Provenance::GivenParameters;
         }
-        let given = matches!(self.origin, Origin::Given(_));
-        let (this, tensor) = (self.clone(), tensor.clone());
-        Ok(Work {
+        let (this, codes, scale) =
+            (self.clone(), header.with_dtype(self.scheme.code.storage()), groups.parameter(header, working));
+        let zero_point = scale.with_dtype(codes.dtype);
+        Ok(Planned {
             action: format!("quantize to {}", self.scheme),
-            header: header.with_dtype(self.scheme.code.storage()),
-            codes: Some(Codes { scheme: self.scheme, scale: groups.parameter(header, working), given }),
-            is_copy: false,
-            run: Box::new(move |engine, sinks| {
-                let (codes, params) = (sinks[0], [sinks[1], sinks[2]]);
-                with_real!(working == DType::F64, T => this.run::<T>(engine, &tensor, groups, codes, params))
-            }),
+            provenance,
+            header: codes.clone(),
+            encoding: Encoding::Scaled(self.scheme),
+            planes: Planes::from_iter([(Role::Elements, codes), (Role::Scale, scale), (Role::ZeroPoint, zero_point)]),
+            run: Arc::new(
+                move |engine, sinks| with_real!(working == DType::F64, T => this.run::<T>(engine, &values, groups, sinks)),
+            ),
         })
     }
 }
 
 impl Quantizer {
-    fn run<T: Working>(
-        &self,
-        engine: &Engine,
-        tensor: &Tensor,
-        groups: Groups,
-        codes: &Sink,
-        params: [&Sink; 2],
-    ) -> Result<()> {
-        let (header, storage) = (&tensor.header, self.scheme.code.storage());
+    fn run<T: Working>(&self, engine: &Engine, values: &Array, groups: Groups, sinks: &Sinks) -> Result<()> {
+        let (header, storage) = (&values.header, self.scheme.code.storage());
         let count = groups.parameter(header, storage).count();
-        let mut sample = Sample { data: tensor.open(engine)?, spread: Spread::of_groups(header, groups) };
-        let lookup = match &self.origin {
-            Origin::Given(given) => {
-                let lookup = given.lookup_for::<T>(engine, tensor, &self.scheme)?;
-                lookup.write(engine, count, storage, params)?;
+        let mut sample = Sample { data: values.open(engine)?, spread: Spread::of_groups(header, groups) };
+        let lookup = match &self.scaling {
+            Scaling::Given(given) => {
+                let lookup = given.lookup_for::<T>(engine, values, &self.scheme)?;
+                lookup.write(engine, count, storage, sinks)?;
                 if self.rule.multiply { lookup.reciprocal() } else { lookup }
             }
-            Origin::Derived(derivation) => {
+            Scaling::Derived(derivation) => {
                 let deriver = Deriver::new(self, derivation);
                 let whole_groups = header.count() > 0 && sample.spread.unit() <= sample.data.pass(Phase::Compute).chunk;
                 if whole_groups && derivation.calibration == Calibration::MinMax {
                     let coder = Coder::new(self, sample);
-                    return coder.derive_and_encode(engine, &deriver, codes, params).map(|()| coder.report(engine));
+                    return coder.derive_and_encode(engine, &deriver, sinks).map(|()| coder.report(engine));
                 }
                 sample.data = sample.data.rewindable(engine)?;
-                deriver.lookup(engine, std::slice::from_ref(&sample), count, params)?
+                deriver.lookup(engine, std::slice::from_ref(&sample), count, sinks)?
             }
         };
         let (dtype, data) = (header.dtype, sample.data.clone());
@@ -96,7 +91,7 @@ impl Quantizer {
                 })
             })
         });
-        coded.copy(engine, Phase::Compute, codes).map(|()| coder.report(engine))
+        coded.copy(engine, Phase::Compute, sinks[Role::Elements]).map(|()| coder.report(engine))
     }
 }
 
@@ -146,12 +141,14 @@ impl Coder {
         let noise = self.noise.of(isa, tile.clone(), &mut room.noise);
         if !engine.backend.quantize(rule, x, params, noise, out)? {
             let x: &[T] = &bytemuck::pod_collect_to_vec(x);
-            return Err(no_code(data, tile.start, x, |at| rule.unrounded(x[at], params[0].at(at), params[1].at(at)).1));
+            return Err(no_code(data, tile.start, x, |at| {
+                rule.unrounded(x[at], params.factor.at(at), params.zero.at(at)).1
+            }));
         }
         if *overflow == Some(Overflow::Error)
             && let Some(at) = kernel::first_overflow(isa, rule, x, params, noise)
         {
-            let value = culprit(data, tile.start + at, T::DTYPE, bytes_of(&x[at]));
+            let value = data.culprit(tile.start + at, T::DTYPE, bytes_of(&x[at]));
             bail!("{value} is out of the range of {scheme}; use a wider --dtype or a larger scale");
         }
         self.damage.observe(rule, tile, x, params, noise);
@@ -159,13 +156,7 @@ impl Coder {
     }
 
     /// Finds each group's parameters and codes while its values are in the cache.
-    fn derive_and_encode<T: Working>(
-        &self,
-        engine: &Engine,
-        deriver: &Deriver<T>,
-        codes: &Sink,
-        params: [&Sink; 2],
-    ) -> Result<()> {
+    fn derive_and_encode<T: Working>(&self, engine: &Engine, deriver: &Deriver<T>, sinks: &Sinks) -> Result<()> {
         let (isa, Sample { data, spread }) = (engine.isa, &self.sample);
         let (dtype, size) = (data.header.dtype, self.quantizer.scheme.code.storage().size());
         // Short tiles spread the fetching of the next batch over the encoding of this one.
@@ -197,8 +188,8 @@ impl Coder {
                 }
                 Ok(())
             })?;
-            codes(chunk.start * size, &out)?;
-            deriver.write(engine, groups, &scales, &below, params)
+            sinks[Role::Elements](chunk.start * size, &out)?;
+            deriver.write(engine, groups, &scales, &below, sinks)
         })
     }
 }

@@ -1,11 +1,10 @@
 //! The range of each group, and the parameters that follow from it.
 
-use super::table::{Column, Lookup, Table, write_parameter};
 use super::{Derivation, Quantizer};
-use crate::engine::{Buffer, Data, Engine, Pass, Phase, Sink, lock, zeros};
-use crate::kernel::scalar::{Recipe, Side, Stored};
-use crate::kernel::{self, BATCH, Isa, Working, pieces};
-use crate::math::culprit;
+use crate::encoding::{Role, Sinks, Table, write_parameter};
+use crate::engine::{Buffer, Data, Engine, Phase, lock};
+use crate::kernel::scalar::{Recipe, ScaleType, Side};
+use crate::kernel::{self, BATCH, FoldingRoom, Isa, Working, pieces};
 use crate::tensor::Spread;
 use anyhow::{Error, Result, anyhow, ensure};
 use std::ops::Range;
@@ -40,12 +39,12 @@ impl<T: Working> Peaks<'_, T> {
 pub struct ScanRoom<T> {
     /// The values with 0 in place of those that are not finite.
     finite: Buffer<T>,
-    folding: Buffer<T>,
+    folding: Buffer<FoldingRoom<T>>,
 }
 
 impl<T: Working> ScanRoom<T> {
     pub fn new() -> Self {
-        Self { finite: Buffer::new(BATCH), folding: Buffer::new(2 * BATCH) }
+        Self { finite: Buffer::new(BATCH), folding: Buffer::new(1) }
     }
 }
 
@@ -68,7 +67,7 @@ pub fn no_code<T: Working>(data: &Data, first: usize, x: &[T], mut refused: impl
         x if x.is_nan() => "pass --nonfinite saturate to give NaN the zero point",
         _ => "an infinity can only saturate: pass --nonfinite saturate, and no --overflow wrap",
     };
-    anyhow!("{} has no code; {advice}", culprit(data, first + offset, T::DTYPE, bytemuck::bytes_of(&x[offset])))
+    anyhow!("{} has no code; {advice}", data.culprit(first + offset, T::DTYPE, bytemuck::bytes_of(&x[offset])))
 }
 
 impl<'a, T: Working> Deriver<'a, T> {
@@ -105,7 +104,7 @@ impl<'a, T: Working> Deriver<'a, T> {
             for span in sample.spread.spans(tile.clone()) {
                 for (side, peaks) in peaks.sides() {
                     let (own, peaks) = (&x[span.elements(tile.start)], &mut peaks[span.values(origin)]);
-                    if !kernel::fold_peaks(isa, own, &span, side, peaks, folding) {
+                    if !kernel::fold_peaks(isa, own, &span, side, peaks, &mut folding[0]) {
                         return Err(no_code(&sample.data, tile.start, x, |offset| !x[offset].is_finite()));
                     }
                 }
@@ -115,7 +114,7 @@ impl<'a, T: Working> Deriver<'a, T> {
     }
 
     /// One pass over `sample` that raises the peaks of all groups.
-    fn scan(&self, engine: &Engine, sample: &Sample, all: &Mutex<Peaks<T>>) -> Result<()> {
+    pub(super) fn scan(&self, engine: &Engine, sample: &Sample, all: &Mutex<Peaks<T>>) -> Result<()> {
         let (isa, dtype) = (engine.isa, sample.data.header.dtype);
         engine.run(sample.data.pass(Phase::Scan), |chunk| {
             let (mut wide, mut room) = (Buffer::new(BATCH), ScanRoom::new());
@@ -141,7 +140,7 @@ impl<'a, T: Working> Deriver<'a, T> {
     pub fn settle<'b>(&'b self, isa: Isa, label: &str, peaks: Peaks<'b, T>, scales: &mut [T]) -> Result<Table<'b, T>> {
         kernel::derive(isa, self.recipe, peaks.above, peaks.below, scales);
         let fit =
-            self.recipe.stored == Stored::Working || scales.iter().fold(true, |all, scale| all & scale.is_finite());
+            self.recipe.stored == ScaleType::Working || scales.iter().fold(true, |all, scale| all & scale.is_finite());
         ensure!(fit, "{label}: a scale is too large for the 16-bit float that must store it; scale the values down");
         Ok(Table { factor: peaks.above, zero: self.zero_points(peaks.below), first: peaks.first })
     }
@@ -151,39 +150,14 @@ impl<'a, T: Working> Deriver<'a, T> {
     }
 
     /// Writes the scales and zero points of settled groups.
-    pub fn write(
-        &self,
-        engine: &Engine,
-        groups: Range<usize>,
-        scales: &[T],
-        zeros: &[T],
-        sinks: [&Sink; 2],
-    ) -> Result<()> {
-        write_parameter(engine, scales, groups.clone(), T::DTYPE, sinks[0])?;
-        write_parameter(engine, self.zero_points(zeros), groups, self.quantizer.scheme.code.storage(), sinks[1])
-    }
-
-    /// Derives and writes the parameters of `groups` groups, from all the samples as if they were one.
-    pub fn lookup(&self, engine: &Engine, samples: &[Sample], groups: usize, sinks: [&Sink; 2]) -> Result<Lookup<T>> {
-        let mut above: Vec<T> = zeros(groups);
-        let mut below: Vec<T> = zeros(if self.recipe.symmetric { 0 } else { groups });
-        let all = Mutex::new(Peaks { above: &mut above, below: &mut below, first: 0 });
-        let sizes: Vec<usize> = samples.iter().map(|sample| sample.data.header.bytes()).collect();
-        engine.map_tensors(&sizes, |engine, index| self.scan(engine, &samples[index], &all))?;
-        self.narrow_ranges(engine, samples, &all)?;
-        let pass = Pass { chunk: 1 << 16, ..Pass::new(Phase::Calibrate, groups, size_of::<T>()) };
-        let belows = below.chunks_mut(pass.chunk).chain(std::iter::repeat_with(Default::default));
-        let parts = above.chunks_mut(pass.chunk).zip(belows).zip((0..).step_by(pass.chunk));
-        engine.run_parts(
-            pass,
-            parts.map(|((above, below), first)| Peaks { above, below, first }),
-            |range, peaks| {
-                let mut scales = Buffer::new(range.len());
-                let table = self.settle(engine.isa, &samples[0].data.label, peaks.part(range.clone()), &mut scales)?;
-                self.write(engine, range, &scales, table.zero, sinks)
-            },
-        )?;
-        let zero = if self.recipe.symmetric { vec![self.recipe.middle] } else { below };
-        Ok(Lookup { factor: Column::Held(above), zero: Column::Held(zero) })
+    pub fn write(&self, engine: &Engine, groups: Range<usize>, scales: &[T], zeros: &[T], sinks: &Sinks) -> Result<()> {
+        write_parameter(engine, scales, groups.clone(), T::DTYPE, sinks[Role::Scale])?;
+        write_parameter(
+            engine,
+            self.zero_points(zeros),
+            groups,
+            self.quantizer.scheme.code.storage(),
+            sinks[Role::ZeroPoint],
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! `--like`: each runtime's arithmetic as a row of data over the same kernels.
 
-use crate::kernel::scalar::{Factor, Rounding, Stored};
+use crate::kernel::scalar::{Factor, Rounding, ScaleType};
 use crate::tensor::{CodeType, Grouping};
 use std::num::NonZeroUsize;
 
@@ -18,7 +18,7 @@ pub struct Runtime {
 pub struct Style {
     pub mode: Rounding,
     pub factor: Factor,
-    pub stored: Stored,
+    pub stored: ScaleType,
     /// A symmetric peak spans half of all the codes, not those of the narrow range.
     pub full_range: bool,
     pub least_peak: f64,
@@ -37,7 +37,7 @@ impl Style {
     pub const DEFAULT: Self = Self {
         mode: Rounding::Even,
         factor: Factor::Scale,
-        stored: Stored::Working,
+        stored: ScaleType::Working,
         full_range: false,
         least_peak: 0.0,
         least_scale: None,
@@ -113,7 +113,7 @@ pub static RUNTIMES: [Runtime; 6] = [
         given: None,
         derived: Some(Style {
             factor: Factor::ExactReciprocal,
-            stored: Stored::F16,
+            stored: ScaleType::F16,
             empty_scale: 0.0,
             grouping: Some(Grouping { axis: Some(-1), block: NonZeroUsize::new(32) }),
             ..Style::SYMMETRIC_INT8

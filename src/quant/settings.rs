@@ -1,28 +1,12 @@
 //! From the options that a user gave to a quantizer whose settings agree with each other.
 
-use super::{Given, Runtime, Style};
+use super::{Runtime, Style};
+use crate::encoding::Parameters;
 use crate::kernel::Working;
-use crate::kernel::scalar::{Factor, Recipe, Rounding, Rule};
-use crate::tensor::{CodeType, DType, Grouping, Groups, Header, Scheme};
+use crate::kernel::scalar::{Arithmetic, Factor, Recipe, Rounding};
+use crate::tensor::{CodeType, DType, Grouping, Groups, Header, Precision, Scheme};
 use anyhow::{Context, Error, Result, bail, ensure};
 use std::str::FromStr;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    Single,
-    Double,
-}
-
-impl Precision {
-    /// Whether this build works in float64 unless it is told otherwise.
-    pub const DOUBLE_BY_DEFAULT: bool = cfg!(feature = "double");
-
-    /// The working type for values of `dtype`.
-    pub fn working(asked: Option<Self>, dtype: DType) -> DType {
-        let double = Self::DOUBLE_BY_DEFAULT || !DType::F32.holds(dtype) || !dtype.is_float();
-        if asked.map_or(double, |asked| asked == Self::Double) { DType::F64 } else { DType::F32 }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Calibration {
@@ -60,7 +44,7 @@ pub struct Request {
     pub code: Option<CodeType>,
     pub narrow: bool,
     pub grouping: Grouping,
-    pub given: Option<Given>,
+    pub given: Option<Parameters>,
     pub symmetric: Option<bool>,
     pub pow2: bool,
     pub calibration: Option<Calibration>,
@@ -77,18 +61,18 @@ pub struct Request {
 #[derive(Clone)]
 pub struct Quantizer {
     pub scheme: Scheme,
-    pub rule: Rule,
+    pub rule: Arithmetic,
     /// `None` saturates, and warns if most values do.
     pub overflow: Option<Overflow>,
     pub seed: u64,
     pub precision: Option<Precision>,
-    pub origin: Origin,
+    pub scaling: Scaling,
 }
 
 /// Where the parameters come from.
 #[derive(Clone)]
-pub enum Origin {
-    Given(Box<Given>),
+pub enum Scaling {
+    Given(Box<Parameters>),
     Derived(Derivation),
 }
 
@@ -117,7 +101,7 @@ impl Request {
 
     /// `style` is how parameters are derived, if none are given.
     pub fn check_with(self, style: Style) -> Result<Quantizer> {
-        let (scheme, origin, (mode, multiply)) = match &self.given {
+        let (scheme, scaling, (mode, multiply)) = match &self.given {
             Some(given) => {
                 let derived_only = [
                     ("--symmetric or --asymmetric", self.symmetric.is_some()),
@@ -131,21 +115,21 @@ impl Request {
                 ensure!(!(self.wraps() && scheme.narrow), "--overflow wrap conflicts with a narrow range");
                 let arithmetic =
                     self.like.and_then(|runtime| runtime.given).unwrap_or((Rounding::Even, self.reciprocal));
-                (scheme, Origin::Given(Box::new(given.clone())), arithmetic)
+                (scheme, Scaling::Given(Box::new(given.clone())), arithmetic)
             }
             None => {
                 let (scheme, derivation) = self.derived(style)?;
-                (scheme, Origin::Derived(derivation), (style.mode, derivation.style.factor != Factor::Scale))
+                (scheme, Scaling::Derived(derivation), (style.mode, derivation.style.factor != Factor::Scale))
             }
         };
         if let Some(runtime) = self.like {
-            self.check_covered(runtime, &origin, multiply)?;
+            self.check_covered(runtime, &scaling, multiply)?;
         }
         let (lo, hi) = scheme.range();
         let (Self { zero_point_first, overflow, saturate: admit_nan, seed, .. }, wrap) = (self.clone(), self.wraps());
-        let rule = Rule { lo, hi, mode: self.mode.unwrap_or(mode), multiply, zero_point_first, wrap, admit_nan };
+        let rule = Arithmetic { lo, hi, mode: self.mode.unwrap_or(mode), multiply, zero_point_first, wrap, admit_nan };
         let precision = self.precision.or(self.like.map(|_| Precision::Single));
-        Ok(Quantizer { scheme, rule, overflow, seed, precision, origin })
+        Ok(Quantizer { scheme, rule, overflow, seed, precision, scaling })
     }
 
     fn derived(&self, mut style: Style) -> Result<(Scheme, Derivation)> {
@@ -168,7 +152,7 @@ impl Request {
     }
 
     /// `--like` promises the runtime's bits, so it refuses whatever the runtime would not do.
-    fn check_covered(&self, runtime: &Runtime, origin: &Origin, multiply: bool) -> Result<()> {
+    fn check_covered(&self, runtime: &Runtime, scaling: &Scaling, multiply: bool) -> Result<()> {
         let name = runtime.name;
         let mut uncovered = vec![
             ("--precision double", self.precision == Some(Precision::Double)),
@@ -177,12 +161,12 @@ impl Request {
             ("--pow2", self.pow2),
             ("that --calibrate", self.calibration.unwrap_or_default() != Calibration::MinMax),
         ];
-        match origin {
-            Origin::Given(_) => {
+        match scaling {
+            Scaling::Given(_) => {
                 runtime.given.with_context(|| format!("--like {name} derives its own parameters; give none"))?;
                 uncovered.extend([("--reciprocal", self.reciprocal && !multiply), ("--narrow", self.narrow)]);
             }
-            Origin::Derived(Derivation { style, symmetric, .. }) => {
+            Scaling::Derived(Derivation { style, symmetric, .. }) => {
                 runtime
                     .derived
                     .with_context(|| format!("--like {name} needs given parameters; add --scale or --params"))?;
@@ -217,7 +201,7 @@ impl Quantizer {
             scales <= header.count().max(1 << 24),
             "{header} is empty, yet would get {scales} scales; leave out --axis"
         );
-        if let (Origin::Derived(derivation), Groups::Block { axis, size }) = (&self.origin, groups)
+        if let (Scaling::Derived(derivation), Groups::Block { axis, size }) = (&self.scaling, groups)
             && derivation.style.grouping.is_some()
         {
             let whole = axis + 1 == header.shape().len() && header.shape()[axis] % size == 0;

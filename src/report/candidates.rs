@@ -1,6 +1,6 @@
 //! The kinds of arithmetic that `explain` tries and `vectors` separates.
 
-use crate::kernel::scalar::{Rounding, Rule};
+use crate::kernel::scalar::{Arithmetic, Rounding};
 use crate::quant::{RUNTIMES, Runtime};
 use crate::tensor::CodeType;
 
@@ -37,10 +37,10 @@ impl Candidate {
         all
     }
 
-    pub(super) fn rule(self, code: CodeType) -> Rule {
+    pub(super) fn rule(self, code: CodeType) -> Arithmetic {
         let (Self { mode, reciprocal: multiply, zero_point_first, ends }, (lo, hi)) =
             (self, code.range(self.ends == Ends::Narrow));
-        Rule { lo, hi, mode, multiply, zero_point_first, wrap: ends == Ends::Wrap, admit_nan: false }
+        Arithmetic { lo, hi, mode, multiply, zero_point_first, wrap: ends == Ends::Wrap, admit_nan: false }
     }
 
     /// The options that make `quantize` do this.

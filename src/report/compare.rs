@@ -1,10 +1,11 @@
 //! `compare`: pairs the tensors of two files and judges each pair.
 
 use super::errors::{Errors, Mismatch, Pair};
-use crate::engine::Engine;
-use crate::files::{Entry, Input, Tensor};
+use crate::container::Entry;
+use crate::encoding::{Decoder, Role, Tensor};
+use crate::engine::{Array, Engine};
+use crate::input::Input;
 use crate::kernel::Tolerance;
-use crate::quant::Dequantizer;
 use crate::tensor::{Order, bracketed};
 use anyhow::{Result, bail};
 use std::collections::{HashMap, HashSet};
@@ -56,7 +57,7 @@ pub fn compare(
             (Some(Entry { tensor: Ok(a), .. }), Some(Entry { tensor: Ok(b), .. })) => {
                 compare_tensors(engine, [a, b], criterion, with_histogram && pairs.len() == 1)?
             }
-            (Some(left), Some(right)) => (None, compare_bytes(engine, [(a, left), (b, right)])?),
+            (Some(left), Some(right)) => (None, compare_bytes(engine, [left, right])?),
             _ => (None, Some(format!("missing from {}", if left.is_none() { &a.label } else { &b.label }))),
         };
         let passed = problem.is_none()
@@ -92,49 +93,49 @@ fn compare_tensors(
         Criterion::Tolerance(tolerance) => (tolerance, a.header.dtype.is_float() || b.header.dtype.is_float()),
         Criterion::MinSqnr(_) => (Tolerance::default(), true),
     };
-    let own = [a, b].map(|tensor| Some(tensor).filter(|tensor| as_values && tensor.params.is_some()));
-    let mut errors = measure(engine, [a, b], own, tolerance, with_histogram)?;
+    let own = [a, b].map(|tensor| Some(tensor).filter(|tensor| as_values && tensor.is_quantized()));
+    let elements = [a.elements(), b.elements()];
+    let mut errors = measure(engine, elements, own, tolerance, with_histogram)?;
     // Plain integers beside codes may be codes too, or what those were made from. The wrong reading gives nonsense.
     if let [Some(codes), None] | [None, Some(codes)] = own
         && a.header.dtype.is_integer()
         && b.header.dtype.is_integer()
     {
-        let as_codes = measure(engine, [a, b], [Some(codes); 2], tolerance, with_histogram)?;
+        let as_codes = measure(engine, elements, [Some(codes); 2], tolerance, with_histogram)?;
         errors = if as_codes.sqnr_db >= errors.sqnr_db { as_codes } else { errors };
     }
     Ok((Some(errors), if as_values { None } else { compare_params(engine, [a, b], tolerance.relative)? }))
 }
 
-/// Each of `tensors` is decoded with the parameters of its `codes`, if it has any.
+/// Each of `arrays` is decoded with the parameters of its `codes`, if it has any.
 fn measure(
     engine: &Engine,
-    tensors: [&Tensor; 2],
+    arrays: [&Array; 2],
     codes: [Option<&Tensor>; 2],
     tolerance: Tolerance,
     with_histogram: bool,
 ) -> Result<Errors> {
-    let (a, b) = (tensors[0].open(engine)?, tensors[1].open(engine)?);
+    let (a, b) = (arrays[0].open(engine)?, arrays[1].open(engine)?);
     let identical = codes.iter().all(Option::is_none) && a.equals(engine, &b)?;
     let order = if identical { a.header.order() } else { Order::C };
     let [a, b] = [(a, codes[0]), (b, codes[1])].map(|(data, codes)| {
         let data = data.in_order(engine, order)?;
         let Some(codes) = codes else { return Ok(data) };
-        let decoder = Dequantizer::default().decoder(&codes.in_order(order))?;
-        decoder.values(engine, data, decoder.working())
+        Decoder::default().values_like(&data.into(), &codes.in_order(order))?.open(engine)
     });
     Pair { engine, sides: [a?, b?], tolerance }.measure(identical, with_histogram)
 }
 
 /// An absolute tolerance is in codes, so only the relative one applies to scales.
 fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Result<Option<String>> {
-    let (Some(left), Some(right)) = (a.params.as_deref(), b.params.as_deref()) else { return Ok(None) };
-    let (shape, groupings) = (a.header.shape(), [left, right].map(|params| params.scheme.grouping));
+    let (Some(left), Some(right)) = (a.encoding.scheme(), b.encoding.scheme()) else { return Ok(None) };
+    let (shape, groupings) = (a.header.shape(), [left.grouping, right.grouping]);
     if groupings[0].resolve(shape)? != groupings[1].resolve(shape)? {
         return Ok(Some(format!("the parameters differ: {} and {}", groupings[0], groupings[1])));
     }
     for (what, pair, relative) in [
-        ("scale", [&left.scale, &right.scale], relative),
-        ("zero point", [&left.zero_points(), &right.zero_points()], 0.0),
+        ("scale", [&a.planes[Role::Scale], &b.planes[Role::Scale]], relative),
+        ("zero point", [&a.zero_points(), &b.zero_points()], 0.0),
     ] {
         let errors = measure(engine, pair, [None; 2], Tolerance { absolute: 0.0, relative }, false)?;
         if let Some(Mismatch { index, values: [a, b] }) = errors.first.first() {
@@ -146,13 +147,10 @@ fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Resul
 }
 
 /// For types that we do not compute on.
-fn compare_bytes(engine: &Engine, sides: [(&Input, &Entry); 2]) -> Result<Option<String>> {
+fn compare_bytes(engine: &Engine, sides: [&Entry; 2]) -> Result<Option<String>> {
     let differ = Some("the bytes or types differ, and the type is not one to compute on".into());
-    let [Some(a), Some(b)] = sides.map(|(_, entry)| entry.original.as_ref()) else { return Ok(differ) };
-    if (a.format(), a.kind()) != (b.format(), b.kind()) {
-        return Ok(differ);
-    }
-    let labels = sides.map(|(input, entry)| format!("{}: {}", input.label, entry.name).into());
-    let (a, b) = (a.open(engine, &labels[0])?, b.open(engine, &labels[1])?);
-    Ok(if a.equals(engine, &b)? { None } else { differ })
+    let [Some(a), Some(b)] = sides.map(|entry| entry.original.as_ref()) else { return Ok(differ) };
+    let same =
+        (a.format, &a.kind) == (b.format, &b.kind) && a.bytes.open(engine)?.equals(engine, &b.bytes.open(engine)?)?;
+    Ok(differ.filter(|_| !same))
 }

@@ -1,10 +1,9 @@
 //! How one tensor differs from a reference of the same shape and order.
 
 use super::rows::{Rows, sqnr_db};
-use super::{GAIN, Histogram};
+use super::{Histogram, statistics::GAIN};
 use crate::engine::{Buffer, Data, Elements, Engine, Pass, Phase};
-use crate::format::text;
-use crate::kernel::{self, Differences, Products, TILE, Tolerance, pieces};
+use crate::kernel::{self, Differences, Products, TILE, Tolerance, decimal, pieces};
 use crate::tensor::DType;
 use anyhow::Result;
 use std::ops::Range;
@@ -94,7 +93,7 @@ impl Pair<'_> {
         let of_chunk = |chunk| {
             let mut totals = Totals::default();
             let done = self.each_tile(chunk, |tile, [a, b, error]| {
-                let found = kernel::differences(isa, [a, b, error], self.tolerance);
+                let found = kernel::differences(isa, a, b, error, self.tolerance);
                 totals.found.add(found);
                 totals.suspects.extend((found.mismatches > 0 && totals.suspects.len() < LISTED).then(|| tile.clone()));
                 if gain != 1.0 {
@@ -144,8 +143,15 @@ impl Pair<'_> {
         for suspect in suspects {
             self.each_tile(suspect, |tile, [a, b, error]| {
                 let differs = |&at: &usize| {
-                    let one = [&mut a[at..=at], &mut b[at..=at], &mut error[at..=at]];
-                    kernel::differences(self.engine.isa, one, self.tolerance).mismatches > 0
+                    kernel::differences(
+                        self.engine.isa,
+                        &mut a[at..=at],
+                        &mut b[at..=at],
+                        &mut error[at..=at],
+                        self.tolerance,
+                    )
+                    .mismatches
+                        > 0
                 };
                 positions
                     .extend((0..tile.len()).filter(differs).map(|at| tile.start + at).take(LISTED - positions.len()));
@@ -153,7 +159,9 @@ impl Pair<'_> {
         }
         let describe = |position| {
             let [a, b] = self.sides.each_ref().map(|side| {
-                side.visit(self.engine, position..position + 1, |bytes| Ok(text::to_string(side.header.dtype, bytes)))
+                side.visit(self.engine, position..position + 1, |bytes| {
+                    Ok(decimal::to_string(side.header.dtype, bytes))
+                })
             });
             Ok(Mismatch { index: self.sides[0].header.index_of(position), values: [a?, b?] })
         };

@@ -1,13 +1,10 @@
 //! `explain`: which arithmetic turned these values into these codes?
 
 use super::Candidate;
-use crate::engine::{Buffer, Data, Elements, Engine, Pass, Phase};
-use crate::files::Tensor;
-use crate::format::text;
-use crate::kernel::{self, TILE, Working, pieces, with_real, with_word};
-use crate::math::{convert_checked, culprit};
-use crate::quant::{Expansion, Given, Precision, Table};
-use crate::tensor::{DType, Scheme, Spread};
+use crate::encoding::{Expansion, Parameters, Table};
+use crate::engine::{Array, Buffer, Data, Elements, Engine, Pass, Phase};
+use crate::kernel::{self, TILE, Working, decimal, pieces, with_real, with_word};
+use crate::tensor::{DType, Precision, Scheme, Spread};
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use std::ops::Range;
@@ -30,14 +27,13 @@ pub struct Explanation {
 
 pub fn explain(
     engine: &Engine,
-    x: &Tensor,
-    codes: &Tensor,
-    given: &Given,
+    x: &Array,
+    codes: &Array,
+    given: &Parameters,
     scheme: Scheme,
     precision: Option<Precision>,
 ) -> Result<Explanation> {
-    x.ensure_plain()?;
-    let [left, right] = [x, codes].map(Tensor::with_shape);
+    let [left, right] = [x, codes].map(Array::with_shape);
     ensure!(x.header.shape() == codes.header.shape(), "{left} and {right}, but values and codes must have one shape");
     ensure!(x.header.count() > 0, "{}: there are no values to explain", x.label);
     let scheme = Scheme { narrow: false, ..scheme };
@@ -104,11 +100,11 @@ impl<T: Working> Trial<'_, T> {
             if let Some(at) = x.iter().position(|x| x.is_nan()) {
                 bail!(
                     "{} has no code to explain",
-                    culprit(&self.x, tile.start + at, T::DTYPE, bytemuck::bytes_of(&x[at]))
+                    self.x.culprit(tile.start + at, T::DTYPE, bytemuck::bytes_of(&x[at]))
                 );
             }
             let [actual, ours] = [&mut actual, &mut ours].map(|out| &mut out[..x.len() * storage.size()]);
-            convert_checked(isa, (&self.codes, tile.start), stored, codes.get(&tile), storage, actual)?;
+            self.codes.convert_checked(isa, tile.start, stored, codes.get(&tile), storage, actual)?;
             let dividing = divisors.of(isa, self.dividing, &self.spread, &tile);
             let multiplying = multipliers.of(isa, self.multiplying, &self.spread, &tile);
             for verdict in &mut *verdicts {
@@ -122,8 +118,9 @@ impl<T: Working> Trial<'_, T> {
                 verdict.mismatches += unequal.max(usize::from(!coded));
                 if unequal > 0 && verdict.example.is_none() {
                     let at = ours.iter().zip(&*actual).take_while(|(a, b)| a == b).count() / storage.size();
-                    let code = |codes: &[u8]| text::to_string(storage, &codes[at * storage.size()..][..storage.size()]);
-                    let value = text::to_string(T::DTYPE, bytemuck::bytes_of(&x[at]));
+                    let code =
+                        |codes: &[u8]| decimal::to_string(storage, &codes[at * storage.size()..][..storage.size()]);
+                    let value = decimal::to_string(T::DTYPE, bytemuck::bytes_of(&x[at]));
                     verdict.example =
                         Some((self.x.header.index_of(tile.start + at), [value, code(ours), code(actual)]));
                 }

@@ -16,6 +16,3 @@ pub use explain::{Explanation, Verdict, explain};
 pub use histogram::Histogram;
 pub use statistics::Statistics;
 pub use vectors::vectors;
-
-/// 2^600, which brings the squares of the least float64 values into range, as its reciprocal does the greatest.
-const GAIN: f64 = f64::from_bits((1023 + 600) << 52);

@@ -1,6 +1,6 @@
 //! Statistics over the finite values of a tensor, as they are stored.
 
-use super::{GAIN, Histogram};
+use super::Histogram;
 use crate::engine::{Buffer, Data, Engine, Phase};
 use crate::kernel::{self, Moments, TILE, pieces};
 use crate::tensor::DType;
@@ -13,6 +13,9 @@ pub struct Statistics {
     std: f64,
     count: u64,
 }
+
+/// 2^600, which brings the squares of the least float64 values into range, as its reciprocal does the greatest.
+pub(super) const GAIN: f64 = f64::from_bits((1023 + 600) << 52);
 
 const NONE: Moments =
     Moments { finite: 0, nan: 0, zeros: 0, min: f64::NAN, max: f64::NAN, mean: f64::NAN, scatter: f64::NAN };

@@ -4,10 +4,9 @@
 //! candidates apart for the first time is kept, and an even sample of the pool fills the remaining room.
 
 use super::Candidate;
-use crate::engine::Engine;
-use crate::files::Tensor;
-use crate::kernel::{self, Isa, Operand, TILE};
-use crate::quant::Given;
+use crate::encoding::Parameters;
+use crate::engine::{Array, Engine};
+use crate::kernel::{self, Affine, Isa, Operand, TILE};
 use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
 use anyhow::{Result, ensure};
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -16,7 +15,7 @@ const MOST: usize = 8192;
 /// How many floats around each tie and integer are in the pool, itself among them.
 const NEIGHBOURS: usize = 5;
 
-pub fn vectors(engine: &Engine, given: &Given, code: CodeType) -> Result<Tensor> {
+pub fn vectors(engine: &Engine, given: &Parameters, code: CodeType) -> Result<Array> {
     ensure!(code.has_zero_point(), "vectors are for codes of up to 16 bits, and {code} has more");
     let scheme = Scheme { code, narrow: false, grouping: Grouping::default() };
     let lookup = given.lookup::<f32>(engine, &Header::scalar(DType::F32), scheme.zero_points(), false)?;
@@ -42,7 +41,7 @@ pub fn vectors(engine: &Engine, given: &Given, code: CodeType) -> Result<Tensor>
     chosen.extend(lattice.chunks(NEIGHBOURS).step_by(stride).flatten().copied().filter(usable));
     chosen.sort_by(f32::total_cmp);
     chosen.dedup();
-    Ok(Tensor::in_memory(Header::flat(DType::F32, chosen.len()), "vectors", cast_slice(&chosen).to_vec()))
+    Ok(Array::in_memory(Header::flat(DType::F32, chosen.len()), "vectors", cast_slice(&chosen).to_vec()))
 }
 
 /// Values of `pool` that separate every two candidates that the whole pool does.
@@ -52,7 +51,8 @@ fn separating(isa: Isa, code: CodeType, [scale, zero]: [f32; 2], pool: &[f32]) -
     for x in pool.chunks(TILE) {
         let codes_of = |candidate: &Candidate| {
             let (mut codes, factor) = (vec![0_u16; x.len()], if candidate.reciprocal { 1.0 / scale } else { scale });
-            let (rule, params) = (candidate.rule(code), [factor, zero].map(Operand::One));
+            let (rule, params) =
+                (candidate.rule(code), Affine { factor: Operand::One(factor), zero: Operand::One(zero) });
             kernel::quantize(isa, &rule, cast_slice(x), params, &[], cast_slice_mut(&mut codes));
             codes
         };

@@ -67,3 +67,35 @@ impl fmt::Display for CodeType {
         write!(f, "{}int{}", if self.signed { "" } else { "u" }, self.bits)
     }
 }
+
+/// The type of a word, which may use fewer bits than its storage has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordType {
+    pub storage: DType,
+    pub bits: u32,
+}
+
+impl WordType {
+    pub fn filling(storage: DType) -> Self {
+        Self { storage, bits: if storage == DType::Bool { 1 } else { 8 * storage.size() as u32 } }
+    }
+
+    pub fn code_type(self) -> Option<CodeType> {
+        CodeType::new(self.bits, CodeType::filling(self.storage)?.is_signed()).ok()
+    }
+
+    pub fn digits(self) -> usize {
+        self.bits.div_ceil(4) as usize
+    }
+
+    /// Copies a signed word's top bit upwards.
+    #[inline(always)]
+    pub fn extend(self, value: u64) -> u64 {
+        let sign = u64::from(self.storage.class() == Class::Signed) << (self.bits - 1);
+        (value ^ sign).wrapping_sub(sign)
+    }
+
+    pub fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits)
+    }
+}

@@ -122,3 +122,21 @@ impl fmt::Display for DType {
         f.pad(self.name())
     }
 }
+
+/// The working type as a user asks for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Single,
+    Double,
+}
+
+impl Precision {
+    /// Whether this build works in float64 unless it is told otherwise.
+    pub const DOUBLE_BY_DEFAULT: bool = cfg!(feature = "double");
+
+    /// The working type for values of `dtype`.
+    pub fn working(asked: Option<Self>, dtype: DType) -> DType {
+        let double = Self::DOUBLE_BY_DEFAULT || !F32.holds(dtype) || !dtype.is_float();
+        if asked.map_or(double, |asked| asked == Self::Double) { F64 } else { F32 }
+    }
+}

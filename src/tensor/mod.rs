@@ -1,4 +1,4 @@
-//! What a tensor is: its type, shape, order and groups. No data lives here.
+//! The words that every other module describes a tensor with: its type, shape, order and groups. No data lives here.
 
 mod code_type;
 mod dtype;
@@ -6,8 +6,8 @@ mod groups;
 mod header;
 mod spread;
 
-pub use code_type::CodeType;
-pub use dtype::{Class, DType};
+pub use code_type::{CodeType, WordType};
+pub use dtype::{Class, DType, Precision};
 pub use groups::{Grouping, Groups, Scheme};
 pub use header::{Header, MAX_DIMENSIONS, Order, bracketed, broadcast};
 pub use spread::{Form, Span, Spread};

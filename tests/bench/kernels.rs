@@ -2,12 +2,14 @@
 //! ISA of this machine. With a GPU it also prints milliseconds per 256 MiB of resident data.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use quantool::kernel::scalar::{Extremum, Rounding, Rule, Search, Side};
+use quantool::kernel::scalar::{Arithmetic, Extremum, Rounding, Search, Side};
 use quantool::kernel::{self, BATCH, Isa, Operand, TILE};
-use quantool::quant::{Origin, Request};
+use quantool::quant::{Request, Scaling};
 use quantool::tensor::{DType, Form, Span};
 use std::hint::black_box;
 use std::time::Instant;
+
+const GIVEN: kernel::Affine<f32> = kernel::Affine { factor: Operand::One(0.04), zero: Operand::One(0.0) };
 
 /// Roughly normal.
 fn values(count: usize) -> Vec<f32> {
@@ -15,14 +17,14 @@ fn values(count: usize) -> Vec<f32> {
     (0..count).map(|_| (0..4).map(|_| random.f32() - 0.5).sum::<f32>() * 1.7).collect()
 }
 
-fn rule(mode: Rounding, multiply: bool, hi: i32) -> Rule {
-    Rule { lo: -hi - 1, hi, mode, multiply, zero_point_first: false, wrap: false, admit_nan: false }
+fn rule(mode: Rounding, multiply: bool, hi: i32) -> Arithmetic {
+    Arithmetic { lo: -hi - 1, hi, mode, multiply, zero_point_first: false, wrap: false, admit_nan: false }
 }
 
 /// The search for int4 in blocks of 32, with the end and the peak of each block of `x`.
 fn search(x: &[f32]) -> (Search<f32>, Vec<u32>, Vec<f32>) {
     let quantizer = Request { code: "int4".parse().ok(), ..Request::default() }.check().unwrap();
-    let Origin::Derived(derivation) = quantizer.origin else { unreachable!() };
+    let Scaling::Derived(derivation) = quantizer.scaling else { unreachable!() };
     let peaks = x.chunks(32).map(|block| block.iter().fold(0.0, |peak, x| x.abs().max(peak))).collect();
     let ends = (32..=x.len() as u32).step_by(32).collect();
     (Search { recipe: derivation.recipe(&quantizer.scheme), rule: quantizer.rule }, ends, peaks)
@@ -50,7 +52,7 @@ fn cpu() {
     println!("| kernel | {} |\n|---|{}", names.join(" | "), "--:|".repeat(names.len()));
     let x = &*tile(&values(TILE));
     let (out, bytes, halves) = (tile(&[0_f32; TILE]), tile(&[0_u8; 2 * TILE]), tile(&[0x3c00_u16; TILE]));
-    let (given, room) = ([Operand::One(0.04), Operand::One(0.0)], tile(&[0_f32; 2 * BATCH]));
+    let (given, room) = (GIVEN, &mut tile(&[[[0_f32; BATCH]; 2]])[0]);
     for (name, rule) in [
         ("quantize", rule(Rounding::Even, false, 127)),
         ("quantize, reciprocal", rule(Rounding::Even, true, 127)),
@@ -75,7 +77,7 @@ fn cpu() {
     row("to bfloat16", |isa| kernel::store(isa, x, DType::BF16, bytes));
     let (search, ends, peaks) = search(x);
     row("mse search, int4 blocks of 32", |isa| {
-        kernel::best_fractions(isa, &search, x, &ends, [&peaks, &[0.0; TILE / 32]], out)
+        kernel::best_fractions(isa, &search, x, &ends, &peaks, &[0.0; TILE / 32], out)
     });
 }
 
@@ -87,13 +89,18 @@ fn gpu() -> anyhow::Result<()> {
     }
     println!("\n| kernel on {} | ms |\n|---|--:|", Gpu::names()[0]);
     let x = values(64 << 20);
-    let (mut out, given) = (x.clone(), [Operand::One(0.04), Operand::One(0.0)]);
+    let (mut out, given) = (x.clone(), GIVEN);
     for (generation, note) in [(i32::MAX, ""), (7, ", through float32")] {
         let mut gpu = Gpu::open_as(generation)?;
-        gpu.stopwatch = Some(Default::default());
-        let report = |name: &str| {
-            println!("| {name}{note} | {:.4} |", gpu.stopwatch.as_ref().unwrap().lock().unwrap().as_secs_f64() * 1e3)
-        };
+        let milliseconds = std::sync::Arc::new(std::sync::Mutex::new(0.0));
+        let last = milliseconds.clone();
+        gpu.after_launch = Some(Box::new(move |launch| {
+            assert!(launch(0));
+            let start = Instant::now();
+            assert!(launch(50));
+            *last.lock().unwrap() = start.elapsed().as_secs_f64() * 1e3 / 50.0;
+        }));
+        let report = |name: &str| println!("| {name}{note} | {:.4} |", milliseconds.lock().unwrap());
         for dtype in [DType::F16, DType::BF16] {
             let (a, b) = cast_slice::<f32, u16>(&x).split_at(x.len());
             gpu.extremum(Extremum::Max, dtype, a, Operand::Each(b), &mut cast_slice_mut(&mut out)[..x.len()])?;
@@ -123,7 +130,7 @@ fn gpu() -> anyhow::Result<()> {
         )?;
         report("quantize");
         let (search, ends, peaks) = search(&x);
-        gpu.best_fractions(&search, &x, &ends, [&peaks, &vec![0.0; peaks.len()]], &mut out[..peaks.len()])?;
+        gpu.best_fractions(&search, &x, &ends, &peaks, &vec![0.0; peaks.len()], &mut out[..peaks.len()])?;
         report("mse search");
     }
     Ok(())

@@ -1,7 +1,7 @@
 use crate::common::reference::noise;
 use quantool::kernel::scalar::{Search, Side};
 use quantool::kernel::{self, BATCH, Isa, Operand};
-use quantool::quant::{Origin, Request};
+use quantool::quant::{Request, Scaling};
 use quantool::tensor::Spread;
 
 fn singles(seed: u64, count: usize) -> Vec<f32> {
@@ -37,7 +37,7 @@ fn any_grouping_spreads_and_folds_to_the_right_groups() {
             let mut room = vec![0; BATCH];
             let spread_out = Operand::spread(isa, &spread, range.clone(), &groups, 0, &mut room);
             assert!(range.clone().all(|at| spread_out.at(at - start) == group(at)), "{isa:?} {extents:?} {block:?}");
-            let (mut peaks, mut room) = (vec![0.0; groups.len()], vec![0.0; 2 * BATCH]);
+            let (mut peaks, mut room) = (vec![0.0; groups.len()], [[0.0; BATCH]; 2]);
             for span in spread.spans(range.clone()) {
                 let (x, bad) = (&x[span.elements(start)], random.usize(..span.elements(0).len()));
                 assert!(kernel::fold_peaks(isa, x, &span, side, &mut peaks[span.values(0)], &mut room));
@@ -75,14 +75,14 @@ fn the_kth_highest_is_what_sorting_gives() {
 #[test]
 fn searches_and_sums_have_the_same_bits_on_every_isa() {
     let quantizer = Request { code: "uint4".parse().ok(), ..Request::default() }.check().unwrap();
-    let Origin::Derived(derivation) = quantizer.origin else { unreachable!() };
+    let Scaling::Derived(derivation) = quantizer.scaling else { unreachable!() };
     let search = Search { recipe: derivation.recipe(&quantizer.scheme), rule: quantizer.rule };
     let (x, ends) = (singles(9, 1500), [3, 35, 400, 1500]);
     let results = Vec::from_iter(Isa::available().map(|isa| {
         let mut fractions = [0.0; 4];
-        kernel::best_fractions(isa, &search, &x, &ends, [&[3.2; 4], &[2.8; 4]], &mut fractions);
+        kernel::best_fractions(isa, &search, &x, &ends, &[3.2; 4], &[2.8; 4], &mut fractions);
         let moments = kernel::moments(isa, &mut noise(9, 1001));
-        (fractions, kernel::total_loss(isa, &search, &x, Operand::One(1.0), [0.4, 7.0]), moments.mean, moments.scatter)
+        (fractions, kernel::total_loss(isa, &search, &x, Operand::One(1.0), 0.4, 7.0), moments.mean, moments.scatter)
     }));
     assert!(results[0].0[3] < 1.0 && results.iter().all(|result| *result == results[0]));
 }

@@ -1,7 +1,7 @@
 use crate::common::array::decode;
 use crate::common::reference::{Quantizer, near_ties};
 use crate::{awkward, modes};
-use quantool::kernel::scalar::{Rounding, Rule};
+use quantool::kernel::scalar::{Arithmetic, Rounding};
 use quantool::kernel::{self, Isa, Operand, Working};
 use quantool::tensor::CodeType;
 
@@ -10,17 +10,17 @@ fn check<T: Working>(x: &[T], [scales, zeros]: [&[T]; 2], code: CodeType, (quant
     let ((lo, hi), size) = (code.range(false), code.storage().size());
     let quantizer = Quantizer { lo: lo.into(), hi: hi.into(), double: size_of::<T>() == 8, ..quantizer };
     let Quantizer { reciprocal: multiply, zero_point_first, wrap, .. } = quantizer;
-    let rule = Rule { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan: true };
+    let rule = Arithmetic { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan: true };
     let factors = Vec::from_iter(scales.iter().map(|&scale| if multiply { T::ONE / scale } else { scale }));
-    let params = [&factors[..], zeros]
+    let [factor, zero] = [&factors[..], zeros]
         .map(|values| if values.len() == 1 { Operand::One(values[0]) } else { Operand::Each(values) });
     let expected =
-        (0..x.len()).map(|at| quantizer.code(x[at].wide(), scales[at % scales.len()].wide(), params[1].at(at).wide()));
+        (0..x.len()).map(|at| quantizer.code(x[at].wide(), scales[at % scales.len()].wide(), zero.at(at).wide()));
     let expected = Vec::from_iter(expected.flat_map(|code| code.to_le_bytes().into_iter().take(size)));
     for isa in Isa::available() {
         let mut room = vec![0_u32; x.len()];
         let out = &mut bytemuck::cast_slice_mut(&mut room)[..expected.len()];
-        assert!(kernel::quantize(isa, &rule, bytemuck::cast_slice(x), params, &[], out));
+        assert!(kernel::quantize(isa, &rule, bytemuck::cast_slice(x), kernel::Affine { factor, zero }, &[], out));
         if *out != expected[..] {
             let at = out.iter().zip(&expected).position(|(a, b)| a != b).unwrap() / size;
             panic!("{isa:?} {code} {quantizer:?}: element {at}, {:?}", x[at]);
@@ -82,7 +82,7 @@ fn every_16_bit_float_quantizes_exactly() {
 
 #[test]
 fn a_nan_is_found_at_any_position() {
-    let rule = Rule {
+    let rule = Arithmetic {
         lo: -128,
         hi: 127,
         mode: Rounding::Even,
@@ -99,7 +99,7 @@ fn a_nan_is_found_at_any_position() {
                 isa,
                 &rule,
                 bytemuck::cast_slice(&x),
-                [1.0_f32, 0.0].map(Operand::One),
+                kernel::Affine { factor: Operand::One(1.0_f32), zero: Operand::One(0.0) },
                 &[],
                 &mut [0; 99]
             ),
@@ -114,7 +114,13 @@ fn dequantizing_rounds_once_and_stays_finite() {
     for (isa, scale) in Isa::available().flat_map(|isa| [0.0235, 1e-44, 3e36, 0.0].map(|scale| (isa, scale))) {
         let mut values = codes.clone();
         let bytes = Vec::from_iter(codes.iter().map(|&code| code as i8 as u8));
-        kernel::dequantize(isa, CodeType::INT8.storage(), &bytes, [scale, 7.0].map(Operand::One), &mut values);
+        kernel::dequantize(
+            isa,
+            CodeType::INT8.storage(),
+            &bytes,
+            kernel::Affine { factor: Operand::One(scale), zero: Operand::One(7.0) },
+            &mut values,
+        );
         assert!(
             values.iter().zip(&codes).all(|(value, code)| *value == ((code - 7.0) * scale).clamp(f32::MIN, f32::MAX))
         );

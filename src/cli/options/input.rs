@@ -1,11 +1,11 @@
 //! How inputs are read, and which of their tensors count.
 
-use super::one_format;
-use crate::engine::Engine;
-use crate::files::{Headerless, Input, Reading, STANDARD, Selection};
-use crate::format::{Format, hex::WordType};
-use crate::model::Folder;
-use crate::tensor::{CodeType, DType};
+use super::names::one_format;
+use crate::container::Format;
+use crate::engine::{Engine, STANDARD};
+use crate::input::{Folder, Headerless, Input, Reading};
+use crate::plan::Selection;
+use crate::tensor::{CodeType, DType, WordType};
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
 use std::io::IsTerminal;
@@ -36,11 +36,11 @@ fn word_type(text: &str) -> Result<WordType> {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Raw and hex input")]
-pub struct Reader {
+pub struct InputOptions {
     /// The format, where the extension (.bin .raw .hex .mem) does not tell it
     #[arg(long, value_name = "FORMAT", ignore_case = true, requires = "input_dtype")]
     #[arg(value_parser = one_format(Format::is_headerless))]
-    input_format: Option<Format>,
+    input_format: Option<&'static Format>,
     /// The type of each value or word, such as float32 or int12
     #[arg(long, value_name = "TYPE", value_parser = word_type)]
     input_dtype: Option<WordType>,
@@ -87,9 +87,7 @@ impl Choice {
     /// Drops the tensors that are not chosen, for commands that write none.
     pub fn retain(&self, engine: &Engine, inputs: &mut [Input]) -> Result<()> {
         let selection = self.checked(engine, &*inputs)?;
-        inputs
-            .iter_mut()
-            .for_each(|input| input.entries.retain(|entry| selection.declines(&entry.name, None).is_none()));
+        inputs.iter_mut().for_each(|input| input.entries.retain(|entry| selection.chooses(&entry.name, true)));
         Ok(())
     }
 }
@@ -110,7 +108,7 @@ impl TensorName {
     }
 }
 
-impl Reader {
+impl InputOptions {
     pub fn is_default(&self) -> bool {
         self.input_dtype.is_none()
     }

@@ -1,6 +1,6 @@
 //! How the work runs. None of this changes what is written.
 
-use super::one_of;
+use super::names::one_of;
 use crate::cli::progress::{Progress, Session};
 use crate::engine::{Backend, Engine};
 use crate::gpu::Gpu;

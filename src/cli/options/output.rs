@@ -1,33 +1,29 @@
 //! Where results go.
 
-use super::one_format;
-use crate::files::{Destination, Input, ParamsTo, Place, STANDARD};
-use crate::format::Format;
+use super::names::one_format;
+use crate::container::{self, Format, LONE};
+use crate::engine::{Place, STANDARD};
+use crate::input::Input;
+use crate::plan::{Destination, ParamsTo};
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
-pub struct Writer {
+pub struct OutputOptions {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// The format [default: by the extension, else the input's]
-    #[arg(long, ignore_case = true, value_parser = one_format(|_| true))]
-    pub format: Option<Format>,
+    #[arg(long, ignore_case = true, value_parser = one_format(|format| format.writer.is_some()))]
+    pub format: Option<&'static Format>,
     /// What the identifiers of a C header start with [default: the file's name]
-    #[arg(long, value_parser = identifier)]
+    #[arg(long)]
     pub name: Option<String>,
     /// List what would happen to each tensor, and write nothing
     #[arg(long)]
     pub dry_run: bool,
-}
-
-fn identifier(text: &str) -> Result<String> {
-    let plain = crate::format::c_header::identifier(text);
-    ensure!(plain == text, "expected letters, digits and single underscores, such as {plain}");
-    Ok(plain)
 }
 
 #[derive(Default, clap::Args)]
@@ -50,17 +46,17 @@ impl ParamsOutput {
     }
 }
 
-impl Writer {
+impl OutputOptions {
     /// The format that the options ask for.
-    pub fn asked(&self) -> Result<Option<Format>> {
+    pub fn asked(&self) -> Result<Option<&'static Format>> {
         match (self.format, &self.output) {
-            (None, Some(path)) => Format::of_output(path).with_context(|| path.display().to_string()),
+            (None, Some(path)) => container::of_output(path).with_context(|| path.display().to_string()),
             (format, _) => Ok(format),
         }
     }
 
-    pub fn format_for(&self, input: &Input) -> Result<Format> {
-        Ok(self.asked()?.unwrap_or(if input.format.is_container() { input.format } else { Format::Npy }))
+    pub fn format_for(&self, input: &Input) -> Result<&'static Format> {
+        Ok(self.asked()?.unwrap_or(if input.format.is_container() { input.format } else { LONE }))
     }
 
     /// Whether the result is for a person to look at, and so is shown as text.
@@ -84,6 +80,7 @@ impl Writer {
             name: self.name.clone(),
             inputs: inputs.iter().map(PathBuf::from).collect(),
             replaces_inputs: input.whole,
+            copied: Default::default(),
         })
     }
 }

@@ -1,11 +1,13 @@
 //! The options that describe a quantization.
 
-use super::one_of;
+use super::names::one_of;
+use crate::convention::Archive;
+use crate::encoding::Parameters;
 use crate::engine::Engine;
-use crate::files::{Input, ParamsFile, Reading};
+use crate::input::{Input, Reading};
 use crate::kernel::scalar::Rounding;
-use crate::quant::{Calibration, Given, Overflow, Precision, RUNTIMES, Request, Runtime, Value};
-use crate::tensor::{CodeType, Grouping};
+use crate::quant::{Calibration, Overflow, RUNTIMES, Request, Runtime};
+use crate::tensor::{CodeType, Grouping, Precision};
 use anyhow::{Context, Result, ensure};
 use clap::builder::TypedValueParser;
 use std::ffi::OsString;
@@ -73,31 +75,31 @@ fn number(text: &str) -> Option<f64> {
 }
 
 impl GivenOptions {
-    pub fn load(&self, engine: &Engine) -> Result<Option<Given>> {
+    pub fn load(&self, engine: &Engine) -> Result<Option<Parameters>> {
         let open = |path: &Path| {
             let mut input = Input::open(engine, path, Reading::default())?;
             input.attach_params();
             anyhow::Ok(input)
         };
         if let Some(path) = &self.params {
-            let read = open(path).and_then(|input| ParamsFile::of_entries(engine, &input.entries).context(input.label));
-            return Ok(Some(read.context("--params")?.into()));
+            let read = open(path).and_then(|input| Archive::of_entries(engine, &input.entries).context(input.label));
+            return Ok(Some(read.context("--params")?.parameters));
         }
         let value = |text: &OsString, option: &str| match text.to_str().and_then(number) {
-            Some(number) => Ok(Value::Number(number)),
+            Some(number) => Ok(Parameters::number(number)),
             None => {
                 let tensor = open(text.as_ref()).and_then(|input| input.only().cloned());
                 let tensor = tensor.with_context(|| format!("{option} takes a number or a .npy file"))?;
-                tensor.ensure_plain().map(|()| Value::Tensor(tensor))
+                tensor.plain().cloned()
             }
         };
         let scale = match (&self.scale, self.frac_bits) {
             (Some(text), _) => value(text, "--scale")?,
-            (_, Some(bits)) => Value::Number(0.5_f64.powi(bits.into())),
+            (_, Some(bits)) => Parameters::number(0.5_f64.powi(bits.into())),
             _ => return Ok(None),
         };
-        let zero_point = self.zero_point.as_ref().map_or(Ok(Value::Number(0.0)), |text| value(text, "--zero-point"))?;
-        Ok(Some(Given { scale, zero_point, scheme: None, stored: false }))
+        let zero_point = self.zero_point.as_ref().map(|text| value(text, "--zero-point")).transpose()?;
+        Ok(Some(Parameters { scale, zero_point, scheme: None, stored: false }))
     }
 }
 

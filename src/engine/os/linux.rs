@@ -1,6 +1,6 @@
 //! What Linux alone offers. `elsewhere.rs` has the plain equivalents.
 
-use super::HUGE_PAGE;
+use super::map::HUGE_PAGE;
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use std::{fs::File, io, ops::Range, os::fd::AsRawFd, path::Path};

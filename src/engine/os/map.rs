@@ -1,10 +1,12 @@
-//! A file mapped for reading. A map saves a copy of every byte, which is a third of the time of a light job.
+//! A file mapped for reading. A map saves a copy of every byte, which is much of the time of a light job.
 
 use super::notices::{MAPS, Notice};
 use memmap2::Mmap;
 use std::ops::{Deref, Range};
 use std::{fs::File, io};
 
+/// The most that touching one byte can map.
+pub const HUGE_PAGE: usize = 2 << 20;
 pub const SHRANK: &str = "the file shrank or became unreadable during the run; try again once it is complete";
 
 pub struct Map {

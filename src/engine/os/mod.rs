@@ -1,4 +1,4 @@
-//! All that differs between operating systems.
+//! All that differs between operating systems is here, so that no other module needs a `cfg`.
 
 mod allocator;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
@@ -13,12 +13,9 @@ mod system;
 
 pub use allocator::Allocator;
 pub use fast::{preallocate, preallocate_unseen, prefer_huge_pages, send, widen_pipe};
-pub use map::{Map, SHRANK};
+pub use map::{HUGE_PAGE, Map, SHRANK};
 pub use pending::{Pending, commit_all, commit_folder, is_descriptor, is_vacant, link_chain};
 pub use system::{
     FileId, address_limit, check_written, descriptors_are_scarce, file_id, is_blank_file, prepare_process, read_at,
     stdin, stdout, write_at,
 };
-
-/// The most that touching one byte can map.
-pub const HUGE_PAGE: usize = 2 << 20;

@@ -97,13 +97,9 @@ impl Pending {
         Ok((Self { file: Some(file.clone()), path, folder, temporary, durable: false }, file))
     }
 
-    pub fn crowds_out_others(&self) -> bool {
-        self.file.as_deref().is_some_and(system::descriptors_are_scarce)
-    }
-
     /// Gives up the descriptor of a complete file if they are scarce. The file then waits under a temporary name.
     pub fn step_aside(&mut self) -> io::Result<()> {
-        if self.crowds_out_others() {
+        if self.file.as_deref().is_some_and(system::descriptors_are_scarce) {
             system::uninterrupted(|| self.take_temporary_name())?;
             self.file = None;
         }
@@ -148,11 +144,13 @@ pub fn commit_all(mut files: Vec<Pending>, obsolete: &[PathBuf]) -> Result<()> {
     }
     // Without the lock, two runs to one name could leave the codes of one with the parameters of the other.
     let several = files.len() > 1 || obsolete.iter().any(|path| path.is_file());
-    let _lock = files.last().filter(|_| several).and_then(|last| lock(&last.folder));
+    let _lock = files.first().filter(|_| several).and_then(|first| lock(&first.folder));
     system::uninterrupted(|| {
         for pending in files.iter_mut().filter(|pending| pending.path.symlink_metadata().is_ok()) {
             pending.take_temporary_name().with_context(|| cannot_write(&pending.path))?;
         }
+        // The first file is the one that the user named, and the others are ready when it appears.
+        files.reverse();
         // A new name needs room and so can still fail, which it must do before anything is replaced.
         files.sort_by_key(|pending| pending.temporary.is_some());
         for pending in files {

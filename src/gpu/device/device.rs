@@ -74,6 +74,7 @@ impl<'a> Thread<'a> {
     #[inline(always)]
     pub fn read<T: Copy, const N: usize>(self, input: usize) -> [T; N] {
         let buffer = self.buffers.inputs[input];
+        // SAFETY: the host gives each thread a share of every input that is read, or else the one value.
         unsafe {
             if input > 0 && self.buffers.single[input] { [*(buffer as *const T); N] } else { *self.share(buffer) }
         }
@@ -83,6 +84,7 @@ impl<'a> Thread<'a> {
     #[inline(always)]
     pub fn group<T>(self, values: usize, ends: usize) -> &'a [T] {
         let end = self.share::<u32>(self.buffers.inputs[ends]);
+        // SAFETY: `Gpu::best_fractions` asserts that there is an end per thread, in order and within the values.
         unsafe {
             let start = if self.index == 0 { 0 } else { *end.sub(1) };
             core::slice::from_raw_parts(
@@ -94,11 +96,13 @@ impl<'a> Thread<'a> {
 
     #[inline(always)]
     pub fn write<T, const N: usize>(self, values: [T; N]) {
+        // SAFETY: the output is padded to a whole share for every thread, and shares do not overlap.
         unsafe { self.share::<[T; N]>(self.buffers.out).write(values) }
     }
 
     #[inline(always)]
     pub fn refuse(self) {
+        // SAFETY: the flag is an aligned word of its own, and every thread that writes it writes 1.
         unsafe { (self.buffers.refused as *mut u32).write_volatile(1) }
     }
 }

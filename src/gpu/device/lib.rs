@@ -17,7 +17,7 @@ mod kernel {
 
 use abi::{Buffers, Integer, QUANTIZE_SHARE, share};
 use device::Thread;
-use kernel::scalar::{self, Extremum, FloatBits, Real, Rounder, Rounding, Rule, Search};
+use kernel::scalar::{self, Extremum, FloatBits, Real, Rounder, Rounding, Arithmetic, Search};
 
 /// Declares kernels. In each body `N` is the number of elements of the given type that a thread takes.
 macro_rules! kernels {
@@ -36,8 +36,8 @@ macro_rules! kernels {
 kernels! {
     round_f32<f32>(thread, mode: Rounding) round::<f32, N>(thread, mode);
     round_f64<f64>(thread, mode: Rounding) round::<f64, N>(thread, mode);
-    quantize_f32<f32>(thread, rule: Rule) quantize::<f32, QUANTIZE_SHARE>(thread, rule);
-    quantize_f64<f64>(thread, rule: Rule) quantize::<f64, QUANTIZE_SHARE>(thread, rule);
+    quantize_f32<f32>(thread, rule: Arithmetic) quantize::<f32, QUANTIZE_SHARE>(thread, rule);
+    quantize_f64<f64>(thread, rule: Arithmetic) quantize::<f64, QUANTIZE_SHARE>(thread, rule);
     dequantize_f32<f32>(thread, codes: Integer) dequantize::<f32, N>(thread, codes);
     dequantize_f64<f64>(thread, codes: Integer) dequantize::<f64, N>(thread, codes);
     search_f32<f32>(thread, settings: Search<f32>) search(thread, settings);
@@ -107,7 +107,7 @@ fn round<T: Real, const N: usize>(thread: Thread, mode: Rounding) {
 }
 
 #[inline(always)]
-fn quantize<T: Real, const N: usize>(thread: Thread, rule: Rule) {
+fn quantize<T: Real, const N: usize>(thread: Thread, rule: Arithmetic) {
     let (mut x, factor, zero) = (thread.read::<T, N>(0), thread.read::<T, N>(1), thread.read::<T, N>(2));
     if rule.is_common() && rule.mode == Rounding::Even && thread.buffers.out_size == 1 {
         let (mut codes, mut any_bits) = ([0; N], T::ZERO);

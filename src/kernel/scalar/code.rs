@@ -10,7 +10,7 @@ use super::{Real, Rounder, Rounding};
 /// The arithmetic of a quantizer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
-pub struct Rule {
+pub struct Arithmetic {
     pub lo: i32,
     pub hi: i32,
     pub mode: Rounding,
@@ -22,14 +22,14 @@ pub struct Rule {
     pub admit_nan: bool,
 }
 
-impl Rule {
-    /// Whether [`Rule::shifted_code`] applies to float32.
+impl Arithmetic {
+    /// Whether [`Arithmetic::shifted_code`] applies to float32.
     #[inline(always)]
     fn is_small(&self) -> bool {
         !self.wrap && self.hi <= 0xffff
     }
 
-    /// Whether the code of any quotient but NaN is just its [`Rule::shifted_code`], once it is rounded.
+    /// Whether the code of any quotient but NaN is just its [`Arithmetic::shifted_code`], once it is rounded.
     #[inline(always)]
     pub fn is_common(&self) -> bool {
         self.is_small() && !self.zero_point_first && self.mode != Rounding::Stochastic
@@ -50,7 +50,7 @@ impl Rule {
         (quotient + zero.only_if(self.zero_point_first), refused)
     }
 
-    /// The code for an integer that [`Rule::unrounded`] led to.
+    /// The code for an integer that [`Arithmetic::unrounded`] led to.
     #[inline(always)]
     pub fn code<T: Real>(&self, rounded: T, zero: T, native: bool) -> i32 {
         let zero = zero.only_if(!self.zero_point_first);

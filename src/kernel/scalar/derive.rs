@@ -5,7 +5,7 @@ use super::{Real, bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16};
 /// The type that a scale is rounded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Stored {
+pub enum ScaleType {
     Working,
     F16,
     BF16,
@@ -40,7 +40,7 @@ pub struct Recipe<T> {
     pub pow2: bool,
     /// The zero point is `lo - even(min / scale)`, not `even(lo - min / scale)`.
     pub round_before_offset: bool,
-    pub stored: Stored,
+    pub stored: ScaleType,
     pub factor: Factor,
 }
 
@@ -80,9 +80,9 @@ impl<T: Real> Recipe<T> {
             map_with(above, scales, |_, scale| or_zero(T::ONE / scale));
         }
         match self.stored {
-            Stored::Working => {}
-            Stored::F16 => map(scales, |scale| T::of(f16_to_f32(f32_to_f16(scale.wide() as f32)).into())),
-            Stored::BF16 => map(scales, |scale| T::of(bf16_to_f32(f32_to_bf16(scale.wide() as f32)).into())),
+            ScaleType::Working => {}
+            ScaleType::F16 => map(scales, |scale| T::of(f16_to_f32(f32_to_f16(scale.wide() as f32)).into())),
+            ScaleType::BF16 => map(scales, |scale| T::of(bf16_to_f32(f32_to_bf16(scale.wide() as f32)).into())),
         }
         match self.factor {
             Factor::Scale => map_with(above, scales, |_, scale| scale),

@@ -12,8 +12,8 @@ mod real;
 mod rounding;
 mod search;
 
-pub use code::{Rule, value};
-pub use derive::{Factor, Recipe, Stored};
+pub use code::{Arithmetic, value};
+pub use derive::{Factor, Recipe, ScaleType};
 pub use extremum::{Extremum, FloatBits};
 pub use half::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16, to_f32_sticky};
 pub use real::{Real, Side};

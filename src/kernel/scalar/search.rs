@@ -3,7 +3,7 @@
 //! The lanes hold candidates, not elements. So each error is summed in the order of the elements on every
 //! ISA and on the GPU, and a group of four values fills the vectors as well as a group of thousands.
 
-use super::{Real, Recipe, Rounder, Rounding, Rule};
+use super::{Arithmetic, Real, Recipe, Rounder, Rounding};
 
 /// The candidates are 100/100, 99/100, ... 1/100 of the range.
 pub const FRACTIONS: usize = 100;
@@ -25,7 +25,7 @@ const FRACTION_TABLE: &[f32; FRACTIONS.next_multiple_of(LANES)] = &{
 #[repr(C)]
 pub struct Search<T> {
     pub recipe: Recipe<T>,
-    pub rule: Rule,
+    pub rule: Arithmetic,
 }
 
 pub struct Candidates<T, const N: usize> {

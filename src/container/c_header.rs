@@ -1,0 +1,153 @@
+//! A header for C99 and C++. Users' text reaches it only through [`identifier`].
+
+use super::format::SourceCode;
+use super::{Format, Margins, Part, Piece, Sequence, Writer};
+use crate::encoding::Role;
+use crate::kernel::decimal;
+use crate::tensor::{Class, DType, Header, Scheme};
+use anyhow::{Result, ensure};
+use std::collections::HashSet;
+use std::fmt::Write;
+
+pub(super) static FORMAT: Format = Format {
+    name: "c",
+    extensions: &["h"],
+    keeps_order: false,
+    reader: None,
+    writer: Some(Writer::Sequence(Sequence {
+        margins,
+        spell: Some(spell),
+        size: |_| None,
+        packs: false,
+        source_code: Some(SourceCode { identifier, prologue, epilogue }),
+    })),
+};
+
+/// What all the identifiers of the tensor that `part` belongs to start with.
+fn tensor_name(part: &Part, stem: &str) -> String {
+    identifier(&format!("{stem} {}", &part.name[..part.tensor_name_len]))
+}
+
+/// Letters, digits and single underscores, starting with a letter.
+fn identifier(name: &str) -> String {
+    let spell = |c: char| match c {
+        _ if c.is_ascii_alphanumeric() => c.to_string(),
+        _ if c.is_alphanumeric() => format!("u{:x}", u32::from(c)),
+        _ => " ".into(),
+    };
+    let words = name.chars().map(spell).collect::<String>().split_whitespace().collect::<Vec<_>>().join("_");
+    match words.chars().next() {
+        None => "tensor".into(),
+        Some(first) if first.is_ascii_digit() => format!("tensor_{words}"),
+        Some(_) => words,
+    }
+}
+
+/// Two headers of one name share a guard, so the second would be skipped in silence. The check behind the guard
+/// makes that an error, unless their text has the same `checksum`.
+fn epilogue(file: &str, checksum: u32) -> String {
+    let (name, value) = (format!("QUANTOOL_{file}_CRC"), format!("0x{checksum:08x}"));
+    format!(
+        "\n#define {name} {value}\n#endif\n\n#if {name} != {value}\n\
+         #error \"another header also defines {file}; write one of them with --name\"\n#endif\n"
+    )
+}
+
+fn prologue(parts: &[&Part], stem: &str) -> Result<String> {
+    let mut taken = HashSet::new();
+    for name in parts.iter().filter(|part| part.role == Role::Elements).map(|part| tensor_name(part, stem)) {
+        ensure!(taken.insert(name.clone()), "two tensors would both be called {name} in C; pick one with --tensor");
+    }
+    Ok(format!(
+        "/* Written by quantool. Arrays are in C order. */\n#ifndef QUANTOOL_{stem}_H\n#define QUANTOOL_{stem}_H\n\n\
+         #include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n"
+    ))
+}
+
+/// The shape of the tensor `name` and, for codes, their scheme.
+fn description(name: &str, header: &Header, scheme: Option<Scheme>) -> String {
+    let mut text = format!("\n/* {header} */\n");
+    let lens: Vec<String> = header.shape().iter().map(usize::to_string).collect();
+    let list = if lens.is_empty() { "1".into() } else { lens.join(", ") };
+    _ = writeln!(text, "static const size_t {name}_shape[{}] = {{{list}}};", lens.len().max(1));
+    // Macros, because in C a constant variable cannot size an array, and an enum may have only 16 bits.
+    let define = |text: &mut String, suffix: &str, c_type: &str, value: &dyn std::fmt::Display| {
+        _ = writeln!(text, "#define {name}_{suffix} (({c_type}){value})");
+    };
+    define(&mut text, "ndim", "size_t", &lens.len());
+    define(&mut text, "count", "size_t", &header.count());
+    lens.iter().enumerate().for_each(|(axis, len)| define(&mut text, &format!("dim{axis}"), "size_t", len));
+    if let Some(scheme) = scheme {
+        let ((lo, hi), grouping) = (scheme.range(), scheme.grouping);
+        let axis =
+            if grouping.is_per_tensor() { -1 } else { grouping.axis.unwrap_or(-1).rem_euclid(lens.len() as i64) };
+        _ = writeln!(text, "/* value = (code - zero_point) * scale; {scheme} */");
+        define(&mut text, "bits", "int32_t", &scheme.code.bits());
+        define(&mut text, "lo", "int32_t", &lo);
+        define(&mut text, "hi", "int32_t", &hi);
+        define(&mut text, "axis", "int64_t", &axis);
+        define(&mut text, "block", "int64_t", &grouping.block.map_or(0, |size| size.get()));
+    }
+    text
+}
+
+/// C has no 16-bit floats, so those are written as their bits.
+fn written_as(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::U16 } else { dtype }
+}
+
+/// The declaration of a part, behind that of its tensor if it is the first. A 0-d part is a plain constant.
+fn margins(part: &Part, stem: &str) -> Margins {
+    let (name, header, scheme) = (tensor_name(part, stem), &part.header, part.encoding.scheme());
+    let described =
+        (part.role == Role::Elements).then(|| description(&name, header, scheme.filter(|_| part.note.is_some())));
+    let c_type = match written_as(header.dtype) {
+        DType::F32 => "float".into(),
+        DType::F64 => "double".into(),
+        DType::Bool => "uint8_t".into(),
+        integer => format!("{integer}_t"),
+    };
+    let plane = if scheme.is_some() { part.role.name() } else { "data" };
+    let (opening, closing) = match header.count() {
+        _ if header.shape().is_empty() => (" = ".into(), ";\n"),
+        // C has no empty arrays.
+        0 => ("[1] = {0".into(), "};\n"),
+        count => (format!("[{count}] = {{\n"), "\n};\n"),
+    };
+    let before = format!("{}static const {c_type} {name}_{plane}{opening}", described.unwrap_or_default());
+    Margins { before: before.into(), after: closing.into() }
+}
+
+fn spell(Piece { part, first, bytes }: Piece, out: &mut Vec<u8>) {
+    let dtype = written_as(part.header.dtype);
+    let (per_line, mut written) = (if dtype.size() > 2 { 8 } else { 16 }, first);
+    let mut separate = |out: &mut Vec<u8>| {
+        written += 1;
+        out.extend_from_slice(&[b',', if written & (per_line - 1) == 0 { b'\n' } else { b' ' }]);
+    };
+    if dtype.size() < 4 || dtype == DType::I32 {
+        decimal::write_each(dtype, bytes, out, |out, _| separate(out));
+    } else {
+        decimal::write_each(dtype, bytes, out, |out, start| {
+            finish_literal(dtype, out, start);
+            separate(out);
+        });
+    }
+    if written == part.header.count() {
+        out.truncate(out.len().saturating_sub(2));
+    }
+}
+
+/// Turns the decimal at the end of `out` into a literal of the type.
+fn finish_literal(dtype: DType, out: &mut Vec<u8>, start: usize) {
+    let named = match &out[start..] {
+        b"nan" => "NAN",
+        b"inf" => "INFINITY",
+        b"-inf" => "-INFINITY",
+        b"-9223372036854775808" => "INT64_MIN",
+        _ if dtype == DType::F32 => return out.push(b'f'),
+        _ => return out.extend((dtype.class() == Class::Unsigned).then_some(b'u')),
+    };
+    out.truncate(start);
+    out.extend_from_slice(named.as_bytes());
+}

@@ -1,0 +1,110 @@
+//! What a file holds: an [`Entry`] is one thing that was found in it, and a [`Part`] one array that is to be put in it.
+
+use super::Metadata;
+use crate::encoding::{Auxiliary, Encoding, Role, Tensor};
+use crate::engine::{Array, Region};
+use crate::tensor::{Header, WordType};
+use anyhow::{Result, anyhow, bail};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// Starts the metadata key, or the comment, in which a container keeps the note of a part.
+pub const NOTE: &str = "quantool:";
+
+#[derive(Default)]
+pub struct Contents {
+    pub entries: Vec<Entry>,
+    pub metadata: Metadata,
+    /// The name of each entry that has a note, with that.
+    pub notes: Vec<(String, String)>,
+    /// What follows the last array, if anything does.
+    pub trailer: Option<Region>,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub name: String,
+    /// The tensor, or why we cannot compute on it.
+    pub tensor: Result<Tensor, String>,
+    pub original: Option<Arc<Original>>,
+}
+
+/// An entry as its container holds it, for copying byte for byte into another of that format.
+pub struct Original {
+    /// The name of the format.
+    pub format: &'static str,
+    pub bytes: Array,
+    /// The format's own name for the type, and the shape, where its directory has them.
+    pub kind: Option<(String, Vec<usize>)>,
+    /// Its name in the directory, and its comment there.
+    pub stored_name: String,
+    pub comment: String,
+}
+
+#[derive(Clone)]
+pub struct Part {
+    pub name: String,
+    /// How much of `name` is that of the tensor, and not of the plane. A lone tensor has none.
+    pub tensor_name_len: usize,
+    pub role: Role,
+    pub header: Header,
+    /// That of the tensor.
+    pub encoding: Encoding,
+    /// What a convention needs to find the tensor's other parts again.
+    pub note: Option<String>,
+    /// Present if the bytes are those of an entry, whose own type and shape `header` does not give.
+    pub original: Option<Arc<Original>>,
+}
+
+impl Entry {
+    pub fn new(name: String, tensor: impl Into<Tensor>) -> Self {
+        Self { name, tensor: Ok(tensor.into()), original: None }
+    }
+
+    pub fn supported(&self) -> Result<&Tensor> {
+        self.tensor.as_ref().map_err(|reason| anyhow!("{}: {reason}", self.name))
+    }
+
+    /// Whether it is a tensor that we compute on, and `test` holds for that.
+    pub fn is(&self, test: impl FnOnce(&Tensor) -> bool) -> bool {
+        self.tensor.as_ref().is_ok_and(test)
+    }
+
+    pub fn is_float(&self) -> bool {
+        self.is(|tensor| tensor.header.dtype.is_float())
+    }
+
+    pub fn mark(&mut self, auxiliary: Option<Auxiliary>) {
+        self.tensor.iter_mut().for_each(|tensor| tensor.auxiliary = auxiliary.clone());
+    }
+
+    pub fn bytes(&self) -> usize {
+        match (&self.tensor, &self.original) {
+            (Ok(tensor), _) => tensor.elements().header.bytes(),
+            (_, original) => original.as_ref().map_or(0, |original| original.bytes.header.bytes()),
+        }
+    }
+}
+
+impl Part {
+    pub fn plain(name: String, header: Header) -> Self {
+        let (role, encoding) = (Role::Elements, Encoding::Plain);
+        Self { tensor_name_len: name.len(), name, role, header, encoding, note: None, original: None }
+    }
+
+    /// The type of its elements, with the width of the codes if they are any.
+    pub fn word(&self) -> WordType {
+        match self.encoding.scheme().filter(|_| self.role == Role::Elements) {
+            Some(scheme) => WordType { storage: self.header.dtype, bits: scheme.code.bits() },
+            None => WordType::filling(self.header.dtype),
+        }
+    }
+}
+
+pub fn ensure_unique(entries: &[Entry]) -> Result<()> {
+    let mut names = HashSet::with_capacity(entries.len());
+    match entries.iter().find(|entry| !names.insert(&entry.name)) {
+        Some(entry) => bail!("the name {} occurs twice", entry.name),
+        None => Ok(()),
+    }
+}

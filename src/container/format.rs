@@ -1,0 +1,165 @@
+//! What a format must say about itself to be read and written.
+
+use super::{Contents, Metadata, Part};
+use crate::engine::{Engine, Region};
+use crate::tensor::{Header, Order, WordType};
+use anyhow::Result;
+use std::borrow::Cow;
+use std::fmt;
+use std::io::Read;
+
+pub const PICKLE: &str =
+    "this is a PyTorch or Python pickle, which can run code and is never loaded; save it as .safetensors or .npz";
+
+pub struct Format {
+    pub name: &'static str,
+    pub extensions: &'static [&'static str],
+    /// Whether it can hold a tensor in Fortran order.
+    pub keeps_order: bool,
+    pub reader: Option<Reader>,
+    pub writer: Option<Writer>,
+}
+
+pub enum Reader {
+    /// Arrays follow each other, each behind its own header. So one can be worked on while it is still in a pipe.
+    Arrays {
+        recognizes: fn(&[u8]) -> bool,
+        /// Takes a header from a stream, and returns its bytes, what they say, and whether the data is big-endian.
+        take_header: fn(&mut dyn Read) -> Result<(Vec<u8>, Header, bool)>,
+        /// The last argument is the number of the first array.
+        read: fn(&Engine, &Region, &str, usize) -> Result<Contents>,
+    },
+    /// A directory lists named tensors.
+    Container { recognizes: fn(&[u8]) -> bool, read: fn(&Engine, &Region, &str) -> Result<Contents> },
+    /// The user supplies the type and the shape. This gives the elements in binary.
+    Headerless(fn(&Engine, Region, WordType) -> Result<Region>),
+}
+
+pub enum Writer {
+    /// Every part has its place from the start, so any thread can write any piece.
+    Container(fn(&[&Part], &Metadata) -> Result<Layout>),
+    Sequence(Sequence),
+}
+
+/// Where the parts of a container go.
+pub struct Layout {
+    /// Where each part's data starts.
+    pub offsets: Vec<u64>,
+    pub frame: Box<dyn Frame>,
+}
+
+/// All of a container that is not data.
+pub trait Frame: Sync {
+    /// Sees each piece of a part's data.
+    fn observe(&self, _part: usize, _offset: usize, _bytes: &[u8]) {}
+
+    /// What stands around a part's data. It is asked for once, when all of that has been seen.
+    fn margins(&self, _part: usize) -> Margins {
+        Margins::default()
+    }
+
+    /// What is written last, and its offset. Without it the file does not open.
+    fn directory(&self) -> (u64, Cow<'_, [u8]>);
+}
+
+#[derive(Default)]
+pub struct Margins {
+    pub before: Vec<u8>,
+    pub after: Vec<u8>,
+}
+
+/// A format in which one part follows another.
+pub struct Sequence {
+    /// What stands around a part's elements, in a file whose names start with the given stem.
+    pub margins: fn(&Part, &str) -> Margins,
+    /// Appends elements as text. Without it they are written as they are.
+    pub spell: Option<fn(Piece, &mut Vec<u8>)>,
+    /// The bytes that a part's elements take, unless the values decide.
+    pub size: fn(&Part) -> Option<usize>,
+    /// Whether `--pack` applies.
+    pub packs: bool,
+    pub source_code: Option<SourceCode>,
+}
+
+/// What a format needs whose parts are declarations in a programming language.
+pub struct SourceCode {
+    /// Makes an identifier of any text.
+    pub identifier: fn(&str) -> String,
+    /// What starts a file of these parts and this stem. It fails if their identifiers clash.
+    pub prologue: fn(&[&Part], &str) -> Result<String>,
+    /// What ends a file of this stem, given the checksum of all before.
+    pub epilogue: fn(&str, u32) -> String,
+}
+
+/// Some elements of a part, on their way to text.
+#[derive(Clone, Copy)]
+pub struct Piece<'a> {
+    pub part: &'a Part,
+    /// The position of the first.
+    pub first: usize,
+    pub bytes: &'a [u8],
+}
+
+impl Sequence {
+    /// The elements in binary, and nothing else.
+    pub(super) const BARE: Self = Self {
+        margins: |_, _| Margins::default(),
+        spell: None,
+        size: |part| Some(part.header.bytes()),
+        packs: false,
+        source_code: None,
+    };
+}
+
+impl Format {
+    pub fn recognizes(&self, start: &[u8]) -> bool {
+        matches!(self.reader, Some(Reader::Arrays { recognizes, .. } | Reader::Container { recognizes, .. }) if recognizes(start))
+    }
+
+    pub fn sequence(&self) -> Option<&Sequence> {
+        if let Some(Writer::Sequence(sequence)) = &self.writer { Some(sequence) } else { None }
+    }
+
+    pub fn is_container(&self) -> bool {
+        matches!(self.reader, Some(Reader::Container { .. }))
+    }
+
+    /// Whether more can follow an array in it: other arrays, or its parameters.
+    pub fn is_open_ended(&self) -> bool {
+        matches!(self.reader, Some(Reader::Arrays { .. }))
+    }
+
+    pub fn is_headerless(&self) -> bool {
+        matches!(self.reader, Some(Reader::Headerless(_)))
+    }
+
+    pub fn source_code(&self) -> Option<&SourceCode> {
+        self.sequence()?.source_code.as_ref()
+    }
+
+    /// Whether tensors have names in it, and so parameters have a place.
+    pub fn has_names(&self) -> bool {
+        self.is_container() || self.source_code().is_some()
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.sequence().is_some_and(|sequence| sequence.spell.is_some())
+    }
+
+    /// The order in which it holds a tensor that has `order`.
+    pub fn order_for(&self, order: Order) -> Order {
+        if self.keeps_order { order } else { Order::C }
+    }
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

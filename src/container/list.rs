@@ -1,0 +1,63 @@
+//! All the formats, and how a file's name or first bytes tell which one it has.
+
+use super::{Format, PICKLE, c_header, hex, npy, npz, raw, safetensors, text};
+use anyhow::{Result, bail};
+use std::path::Path;
+
+pub static FORMATS: &[&Format] =
+    &[&npy::FORMAT, &npz::FORMAT, &safetensors::FORMAT, &raw::FORMAT, &hex::FORMAT, &c_header::FORMAT, &text::FORMAT];
+
+/// The format of a tensor by itself, unless another is asked for.
+pub static LONE: &Format = &npy::FORMAT;
+/// The format of parameters that stand apart from their codes.
+pub static ARCHIVE: &Format = &npz::FORMAT;
+/// The format of the weights in a model folder.
+pub static SHARD: &Format = &safetensors::FORMAT;
+
+/// The format of any other file, which is just copied.
+pub static BYTES: &Format = &raw::FORMAT;
+
+/// How many bytes [`sniff`] needs.
+pub const MAGIC_LEN: usize = 12;
+
+/// Extensions that promise a format which we do not write.
+const FOREIGN: &str = "arrow bz2 c cc ckpt coe cpp csv engine feather ggml gguf gz h5 hdf5 ihex jpeg jpg json \
+    keras mat mif mlmodel msgpack onnx ort parquet pb pickle pkl png pt pte pth tar tflite tsv wav xls xlsx xml xz \
+    yaml zip zst";
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+pub fn of_extension(path: &Path) -> Option<&'static Format> {
+    let extension = extension(path);
+    FORMATS.iter().copied().find(|format| format.extensions.contains(&&*extension))
+}
+
+/// The format that an output's name asks for.
+pub fn of_output(path: &Path) -> Result<Option<&'static Format>> {
+    let (format, extension) = (of_extension(path), extension(path));
+    if format.map_or(FOREIGN.split(' ').any(|foreign| foreign == extension), |format| format.writer.is_none()) {
+        let written = FORMATS.iter().filter(|format| format.writer.is_some());
+        let ours: Vec<&str> = written.flat_map(|format| format.extensions).copied().collect();
+        bail!("quantool does not write .{extension} files; use one of .{}", ours.join(", ."));
+    }
+    Ok(format)
+}
+
+/// Tells an input's format from its first bytes.
+pub fn sniff(start: &[u8]) -> Result<&'static Format> {
+    const EXPECTED: &str = "expected .npy, .npz or .safetensors";
+    if let Some(format) = FORMATS.iter().find(|format| format.recognizes(start)) {
+        return Ok(format);
+    }
+    match start {
+        [] => bail!("it is empty; {EXPECTED}"),
+        [0x80, 2..=5, ..] => bail!(PICKLE),
+        _ if start.starts_with(b"version http") => {
+            bail!("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
+        }
+        _ if start.starts_with(b"GGUF") => bail!("this is a GGUF file; {EXPECTED}"),
+        _ => bail!("the format is unknown; {EXPECTED} (raw and hex need --input-format and --input-dtype)"),
+    }
+}

@@ -1,0 +1,21 @@
+//! The file formats. Each is one file here with its [`Format`], and one line in `list.rs`.
+//!
+//! A format turns bytes into named arrays and [`Metadata`], and may say how to write them. Other modules ask what a
+//! format can do, and never which one it is. What the arrays mean together is the business of a convention.
+
+mod c_header;
+mod entry;
+mod format;
+mod hex;
+mod list;
+mod metadata;
+mod npy;
+mod npz;
+mod raw;
+mod safetensors;
+mod text;
+
+pub use entry::{Contents, Entry, NOTE, Original, Part, ensure_unique};
+pub use format::{Format, Frame, Layout, Margins, PICKLE, Piece, Reader, Sequence, Writer};
+pub use list::{ARCHIVE, BYTES, FORMATS, LONE, MAGIC_LEN, SHARD, of_extension, of_output, sniff};
+pub use metadata::{Metadata, Value};

@@ -1,0 +1,40 @@
+//! The little-endian elements of one tensor in C order, and nothing else.
+
+use super::{Format, Reader, Sequence, Writer};
+use crate::engine::{Data, Engine, Phase, Region};
+use crate::kernel::{self, decimal, with_word};
+use crate::tensor::{CodeType, Header, WordType};
+use anyhow::{Result, bail};
+
+pub(super) static FORMAT: Format = Format {
+    name: "raw",
+    extensions: &["bin", "raw"],
+    keeps_order: false,
+    reader: Some(Reader::Headerless(read)),
+    writer: Some(Writer::Sequence(Sequence { packs: true, ..Sequence::BARE })),
+};
+
+/// Refuses codes that use more bits of their storage than their type has.
+fn read(engine: &Engine, region: Region, word: WordType) -> Result<Region> {
+    let (storage, size) = (word.storage, word.storage.size());
+    let Some(code) = word.code_type().filter(|&code| CodeType::filling(storage) != Some(code)) else {
+        return Ok(region);
+    };
+    let (header, (lo, hi)) = (Header::flat(storage, region.len() / size), code.range(false));
+    let data = Data::new(header.clone(), "".into(), region.slice(0..header.bytes()), false);
+    engine.run(data.pass(Phase::Verify), |chunk| {
+        data.visit(engine, chunk.clone(), |bytes| {
+            let outside = with_word!(size, Word => {
+                let is_outside = |word: Word| word.wrapping_sub(lo as Word) > hi.wrapping_sub(lo) as Word;
+                kernel::first_outside(engine.isa, bytemuck::cast_slice(bytes), is_outside)
+            });
+            let Some(at) = outside else { return Ok(()) };
+            let (value, position) = (decimal::to_string(storage, &bytes[at * size..][..size]), chunk.start + at);
+            bail!(
+                "the value {value} at position {position} is not an {code} code ({lo} to {hi}); raw input has one code \
+                 in each {storage}, and what --pack wrote cannot be read back"
+            )
+        })
+    })?;
+    Ok(region)
+}

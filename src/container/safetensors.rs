@@ -1,0 +1,163 @@
+//! Hugging Face's `.safetensors`: a JSON directory, and then the data with no gaps.
+
+use super::{Contents, Entry, Format, Frame, Layout, Metadata, NOTE, Original, Part, Reader, Writer};
+use crate::engine::{Array, Data, Engine, Region};
+use crate::tensor::{DType, Header, Order, bracketed};
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::ser::{SerializeMap, Serializer};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::{cmp::Reverse, fmt, sync::LazyLock};
+
+pub(super) static FORMAT: Format = Format {
+    name: "safetensors",
+    extensions: &["safetensors"],
+    keeps_order: false,
+    reader: Some(Reader::Container {
+        // JSON may start with white space. Unlike text, the length before it has zeros in its high bytes.
+        recognizes: |start| matches!(start.get(4..9), Some([.., b'{'] | [0, 0, 0, 0, b' ' | b'\t' | b'\n' | b'\r'])),
+        read,
+    }),
+    writer: Some(Writer::Container(lay_out)),
+};
+
+const MAX_HEADER: u64 = 100_000_000;
+const METADATA: &str = "__metadata__";
+
+#[derive(Deserialize, Serialize)]
+struct Record<'a> {
+    dtype: Cow<'a, str>,
+    shape: Cow<'a, [usize]>,
+    data_offsets: [u64; 2],
+}
+
+fn count(shape: &[usize]) -> Option<u64> {
+    shape.iter().try_fold(1_u64, |count, &len| count.checked_mul(len as u64))
+}
+
+fn dtype_name(dtype: DType) -> &'static str {
+    static NAMES: LazyLock<[(DType, String); DType::ALL.len()]> =
+        LazyLock::new(|| DType::ALL.map(|dtype| (dtype, dtype.short_name().to_ascii_uppercase())));
+    NAMES.iter().find(|(known, _)| *known == dtype).map_or("", |(_, name)| name)
+}
+
+#[derive(Default)]
+struct Directory {
+    records: Vec<(String, Record<'static>)>,
+    metadata: BTreeMap<String, String>,
+}
+
+/// By hand, because a map would hide a repeated name.
+impl<'de> Visitor<'de> for Directory {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if name == METADATA {
+                self.metadata.extend(map.next_value::<Option<BTreeMap<_, _>>>()?.unwrap_or_default());
+            } else {
+                let record = map.next_value().map_err(|error| de::Error::custom(format!("{name}: {error}")))?;
+                self.records.push((name, record));
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
+    let len = u64::from_le_bytes(region.start(8)?.try_into().ok().context("the safetensors header is truncated")?);
+    let rest = region.slice(8..region.len());
+    ensure!(len <= MAX_HEADER, "the safetensors header claims {len} bytes, over the limit of 100 MB");
+    ensure!(
+        len <= rest.len() as u64,
+        "the safetensors header is truncated: expected {len} bytes, found {}",
+        rest.len()
+    );
+    let (text, data) = (rest.start(len as usize)?, rest.slice(len as usize..rest.len()));
+    rest.release(engine, 0..text.len())?;
+    let mut json = serde_json::Deserializer::from_slice(&text);
+    let directory = json.deserialize_map(Directory::default()).and_then(|directory| json.end().map(|()| directory));
+    let Directory { mut records, metadata } = directory.context("the safetensors header is damaged")?;
+    records.sort_by_key(|(_, record)| record.data_offsets);
+    let (mut entries, mut end, found) = (Vec::with_capacity(records.len()), 0, data.len() as u64);
+    for (name, record) in records {
+        let [start, stop] = record.data_offsets;
+        ensure!(start >= end && stop >= start, "{name} overlaps the tensor before it");
+        ensure!(start == end, "{} bytes before {name} belong to no tensor", start - end);
+        ensure!(stop <= found, "{name} is truncated: expected {stop} bytes of data, found {found}");
+        end = stop;
+        entries.push(entry(name, record, data.slice(start as usize..stop as usize), label)?);
+    }
+    ensure!(end == found, "{} bytes follow the last tensor", found - end);
+    let (notes, metadata): (Vec<_>, Vec<_>) = metadata.into_iter().partition(|(key, _)| key.starts_with(NOTE));
+    let notes = notes.into_iter().map(|(key, note)| (key[NOTE.len()..].to_owned(), note)).collect();
+    Ok(Contents { entries, notes, metadata: Metadata::of_strings(metadata), trailer: None })
+}
+
+fn entry(name: String, Record { dtype, shape, .. }: Record, stored: Region, file: &str) -> Result<Entry> {
+    let label = format!("{file}: {name}").into();
+    let Some(dtype) = DType::ALL.into_iter().find(|known| known.short_name().eq_ignore_ascii_case(&dtype)) else {
+        let (tensor, bytes) = (Err(format!("the type {dtype} is not supported")), Data::of_bytes(stored, label).into());
+        let (kind, stored_name) = (Some((dtype.into(), shape.into())), name.clone());
+        let original = Original { format: FORMAT.name, bytes, kind, stored_name, comment: String::new() };
+        return Ok(Entry { name, tensor, original: Some(original.into()) });
+    };
+    if count(&shape).and_then(|count| count.checked_mul(dtype.size() as u64)) != Some(stored.len() as u64) {
+        bail!("{name} has {} bytes, which is not the size of {dtype} {}", stored.len(), bracketed(&shape));
+    }
+    let header = Header::new(dtype, shape.into(), Order::C).with_context(|| name.clone())?;
+    Ok(Entry::new(name, Array::from(Data::new(header, label, stored, false))))
+}
+
+struct JsonHeader(Vec<u8>);
+
+impl Frame for JsonHeader {
+    fn directory(&self) -> (u64, Cow<'_, [u8]>) {
+        (0, Cow::Borrowed(&self.0))
+    }
+}
+
+/// The name of a part's type, and its shape.
+fn kind(part: &Part) -> (&str, &[usize]) {
+    match part.original.as_ref().and_then(|original| original.kind.as_ref()) {
+        Some((dtype, shape)) => (dtype, shape),
+        None => (dtype_name(part.header.dtype), part.header.shape()),
+    }
+}
+
+fn lay_out(parts: &[&Part], metadata: &Metadata) -> Result<Layout> {
+    let mut metadata = metadata.to_strings();
+    metadata.extend(parts.iter().filter_map(|part| Some(([NOTE, &part.name].concat(), part.note.clone()?))));
+    // The format allows no gaps, so the widest types go first to keep every tensor aligned.
+    let mut by_width = Vec::from_iter(parts.iter().enumerate());
+    by_width.sort_by_cached_key(|(_, part)| {
+        Reverse(count(kind(part).1).and_then(|n| (part.header.bytes() as u64).checked_div(n)))
+    });
+    let (mut bytes, mut offsets, mut end) = (vec![0; 8], vec![0; parts.len()], 0);
+    let mut json = serde_json::Serializer::new(&mut bytes);
+    let mut object = json.serialize_map(None)?;
+    if !metadata.is_empty() {
+        object.serialize_entry(METADATA, &metadata)?;
+    }
+    for (index, part) in by_width {
+        ensure!(part.name != METADATA, "safetensors reserves the name {METADATA}; write .npz");
+        let ((dtype, shape), data_offsets) = (kind(part), [end, end + part.header.bytes() as u64]);
+        object.serialize_entry(&part.name, &Record { dtype: dtype.into(), shape: shape.into(), data_offsets })?;
+        [offsets[index], end] = data_offsets;
+    }
+    object.end()?;
+    bytes.resize(bytes.len().next_multiple_of(64), b' ');
+    let len = bytes.len() as u64 - 8;
+    ensure!(len <= MAX_HEADER, "the safetensors header would be over its limit of 100 MB; write .npz");
+    bytes[..8].copy_from_slice(&len.to_le_bytes());
+    Ok(Layout {
+        offsets: offsets.into_iter().map(|offset| 8 + len + offset).collect(),
+        frame: Box::new(JsonHeader(bytes)),
+    })
+}

@@ -1,0 +1,102 @@
+//! The parameters archive, which stands beside or behind codes whose own format has no room for them, or alone.
+
+use super::Step;
+use super::own::{self, PARAMETERS, VERSION, check_version};
+use crate::container::{ARCHIVE, Entry, Format, Part};
+use crate::encoding::{Parameters, Role};
+use crate::engine::{Engine, Region, os};
+use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
+use anyhow::{Context, Result, ensure};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+const CHECKSUM: Role = Role::Extra("checksum");
+
+pub struct Archive {
+    /// They have no scheme in an archive of just `scale` and perhaps `zero_point`, as users make with `np.savez`.
+    pub parameters: Parameters,
+    /// That of the codes, which tells whether the archive is still theirs.
+    pub checksum: Option<u32>,
+}
+
+impl Archive {
+    /// Where parameters may stand: beside `codes`, and beside each name that its links lead to. They are written in
+    /// the last place.
+    pub fn places_beside(codes: &Path) -> impl Iterator<Item = PathBuf> {
+        os::link_chain(codes).map(|name| {
+            let mut name = name.into_os_string();
+            name.push(".params.npz");
+            name.into()
+        })
+    }
+
+    pub fn read(engine: &Engine, region: &Region, label: &str) -> Result<Self> {
+        Self::of_entries(engine, &own::read(engine, ARCHIVE, region, label)?.entries)
+    }
+
+    /// Also takes the parameters of a lone quantized tensor.
+    pub fn of_entries(engine: &Engine, entries: &[Entry]) -> Result<Self> {
+        if let [Entry { tensor: Ok(tensor), .. }] = entries
+            && let Some(parameters) = Parameters::of(tensor)
+        {
+            return Ok(Self { parameters, checksum: None });
+        }
+        let find = |name: &str| {
+            let entry = entries.iter().find(|entry| entry.name == name);
+            entry.map(|entry| entry.supported().map(|tensor| tensor.elements().clone())).transpose()
+        };
+        let number = |name: &str| -> Result<Option<i64>> {
+            let Some(array) = find(name)? else { return Ok(None) };
+            ensure!(array.header == Header::scalar(DType::I64), "{name} is not one int64");
+            array.open(engine)?.visit(engine, 0..1, |bytes| Ok(Some(bytemuck::pod_read_unaligned(bytes))))
+        };
+        let version = number("format_version")?;
+        version.map(check_version).transpose()?;
+        let (scale, zero_point) = (find("scale")?.context("there is no array named scale")?, find("zero_point")?);
+        let scheme = version.map(|_| {
+            let required = |name: &str| number(name)?.with_context(|| format!("{name} is missing"));
+            let storage = zero_point.as_ref().and_then(|array| CodeType::filling(array.header.dtype));
+            let signed = storage.context("zero_point is missing, or not of a code type")?.is_signed();
+            let block = number("block")?.map(|size| NonZeroUsize::try_from(usize::try_from(size)?)).transpose()?;
+            let grouping = Grouping { axis: number("axis")?, block };
+            let code = CodeType::new(required("bits")?.try_into()?, signed)?;
+            anyhow::Ok(Scheme { code, narrow: required("narrow")? != 0, grouping })
+        });
+        let checksum = number(CHECKSUM.name())?.map(|checksum| checksum as u32);
+        Ok(Self { parameters: Parameters { scheme: scheme.transpose()?, scale, zero_point, stored: true }, checksum })
+    }
+
+    /// The checksum of codes in `format` whose bytes have the CRC `data`. A header before them counts too, because a
+    /// transposed array has the same bytes.
+    pub fn checksum_of(format: &Format, header: &Header, data: u32) -> u32 {
+        let (mut hasher, codes) =
+            (crc32fast::Hasher::new_with_initial(data), Part::plain(String::new(), header.clone()));
+        format.sequence().inspect(|sequence| hasher.update(&(sequence.margins)(&codes, "").before));
+        hasher.finalize()
+    }
+
+    /// Stores the parameters of `step` as the archive `file`. Its codes, if it has any, are stored in `format`.
+    pub fn store(step: &mut Step, scheme: Scheme, file: usize, format: Option<&'static Format>) {
+        let numbers = [
+            ("format_version", Some(VERSION)),
+            ("bits", Some(scheme.code.bits().into())),
+            ("narrow", Some(scheme.narrow.into())),
+            ("axis", scheme.grouping.axis),
+            ("block", scheme.grouping.block.map(|size| size.get().min(i64::MAX as usize) as i64)),
+        ];
+        let mut roles = Vec::from(PARAMETERS);
+        for (name, value) in numbers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            step.planned.add_constant(Role::Extra(name), Header::scalar(DType::I64), vec![value]);
+            roles.push(Role::Extra(name));
+        }
+        if let Some(format) = format {
+            let header = step.planned.header.clone();
+            step.planned.planes.set(CHECKSUM, Header::scalar(DType::I64));
+            step.planned.checksum_elements(move |data, sinks| {
+                sinks[CHECKSUM](0, &i64::from(Self::checksum_of(format, &header, data)).to_le_bytes())
+            });
+            roles.push(CHECKSUM);
+        }
+        roles.into_iter().for_each(|role| _ = step.store(file, role, "", role.name()));
+    }
+}

@@ -1,0 +1,15 @@
+//! How the planes of a tensor are named and stored among the arrays of a file, and found again.
+//!
+//! A format only has named arrays, and each quantizer has its own idea of how a tensor is spread over several. A
+//! convention joins such entries into one [`Tensor`](crate::encoding::Tensor) on the way in and, if we write it, turns a
+//! planned tensor into a [`Step`] on the way out.
+
+mod archive;
+pub mod compressed_tensors;
+pub mod foreign;
+pub mod own;
+mod step;
+mod targets;
+
+pub use archive::Archive;
+pub use step::Step;

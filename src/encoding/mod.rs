@@ -1,0 +1,20 @@
+//! What a stored tensor is: a shape, an [`Encoding`], and its [`Planes`], which are plain arrays with a [`Role`] each.
+//!
+//! This module knows what the planes mean, and turns them back into values a range at a time. It knows nothing of files
+//! or names, so an encoding works alike in every format. A [`Planned`] tensor is the same thing on its way out.
+
+mod decode;
+mod packing;
+mod parameters;
+mod planes;
+mod planned;
+mod table;
+mod tensor;
+
+pub use decode::Decoder;
+pub use packing::Packing;
+pub use parameters::Parameters;
+pub use planes::{Planes, Role};
+pub use planned::{Planned, Provenance, Sinks};
+pub use table::{Column, Expansion, Lookup, Table, write_parameter};
+pub use tensor::{Auxiliary, Encoding, Tensor};

@@ -1,0 +1,91 @@
+//! Several codes to a byte, the first in the low bits. Every format and convention that packs does so through here.
+
+use crate::engine::{Array, Buffer, Data, Engine, Phase, Sink, lock};
+use crate::kernel;
+use crate::tensor::Header;
+use anyhow::Result;
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+#[derive(Clone, Copy)]
+pub struct Packing {
+    /// The bits of a code: 2, 4 or 8.
+    pub bits: u32,
+}
+
+impl Packing {
+    pub fn per_byte(self) -> usize {
+        8 / self.bits as usize
+    }
+
+    /// A sink for `count` one-byte codes, which gives them to `packed`. Zeros complete the last byte.
+    pub fn sink<'a>(
+        self,
+        engine: &'a Engine,
+        count: usize,
+        packed: &'a Sink,
+    ) -> impl Fn(usize, &[u8]) -> Result<()> + Sync {
+        let per_byte = self.per_byte();
+        // Pieces need not end on a byte. Each byte that is only begun waits here, with how many codes it has.
+        let begun: Mutex<HashMap<usize, (u8, usize)>> = Mutex::default();
+        let add_few = move |first: usize, codes: &[u8]| {
+            let (index, mut begun) = (first / per_byte, lock(&begun));
+            let (byte, found) = begun.entry(index).or_default();
+            for (place, code) in (first % per_byte..).zip(codes) {
+                (*byte, *found) =
+                    (*byte | (code & (u8::MAX >> (8 - self.bits))) << (place * self.bits as usize), *found + 1);
+            }
+            let complete = *found == per_byte.min(count - index * per_byte);
+            let byte = complete.then(|| begun.remove(&index)).flatten();
+            drop(begun);
+            byte.map_or(Ok(()), |(byte, _)| packed(index, &[byte]))
+        };
+        move |first, codes| {
+            let (head, rest) = codes.split_at((first.next_multiple_of(per_byte) - first).min(codes.len()));
+            let (body, tail) = rest.split_at(rest.len() - rest.len() % per_byte);
+            let mut bytes = Buffer::new(body.len() / per_byte);
+            kernel::pack(engine.isa, body, self.bits, &mut bytes);
+            if !head.is_empty() {
+                add_few(first, head)?;
+            }
+            packed(first.div_ceil(per_byte), &bytes)?;
+            if tail.is_empty() { Ok(()) } else { add_few(first + codes.len() - tail.len(), tail) }
+        }
+    }
+
+    /// `codes` as the array of words of `header`, which they fill.
+    pub fn packed(self, codes: &Array, header: Header) -> Array {
+        codes.then(header.clone(), move |engine, codes| {
+            Data::spooled(header.clone(), codes.label.clone(), |packed| {
+                codes.copy(engine, Phase::Spool, &self.sink(engine, codes.header.count(), packed))
+            })
+        })
+    }
+
+    /// The signed matrix of `header`, each of whose rows is packed in offset binary into a row of `words`.
+    pub fn unpacked(self, words: &Array, header: Header) -> Array {
+        let (columns, row_words) = (header.shape()[1], words.header.shape()[1]);
+        let per_word = words.header.dtype.size() * self.per_byte();
+        // Where an element is among all the codes, which include the padding of each row.
+        let place = move |position: usize| position / columns * row_words * per_word + position % columns;
+        words.then(header.clone(), move |_, words| {
+            Ok(Data::computed(header.clone(), &[&words.clone()], move |engine, range, mut out| {
+                let (first, end) =
+                    (place(range.start) / per_word, place(range.end.max(range.start + 1) - 1) / per_word + 1);
+                let mut codes = Buffer::new((end - first) * per_word);
+                words.visit(engine, first..end, |bytes| {
+                    kernel::unpack(engine.isa, bytes, self.bits, &mut codes);
+                    Ok(())
+                })?;
+                let mut position = range.start;
+                while let Some(row) =
+                    out.split_off_mut(..out.len().min(columns - position % columns)).filter(|row| !row.is_empty())
+                {
+                    row.copy_from_slice(&codes[place(position) - first * per_word..][..row.len()]);
+                    position += row.len();
+                }
+                Ok(())
+            }))
+        })
+    }
+}

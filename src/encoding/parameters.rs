@@ -1,0 +1,163 @@
+//! The scales and zero points of some codes, whether they are stored with those or the user supplies them.
+//!
+//! Either way they are outside input, so their shapes are checked when a plan is made, and their values as they are read.
+
+use super::{Column, Encoding, Lookup, Role, Tensor};
+use crate::engine::{Array, Engine};
+use crate::kernel::{Working, first_outside};
+use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
+use anyhow::{Context, Result, bail, ensure};
+
+#[derive(Clone)]
+pub struct Parameters {
+    pub scale: Array,
+    /// `None` is 0 throughout.
+    pub zero_point: Option<Array>,
+    /// The scheme that they were stored with.
+    pub scheme: Option<Scheme>,
+    /// Whether they come from an archive or with codes, where their types mean something.
+    pub stored: bool,
+}
+
+/// Tells a number from the command line, which serves for every group, from an array in a file.
+const NUMBER: &str = "";
+
+fn file(array: &Array) -> Option<&Array> {
+    Some(array).filter(|array| &*array.label != NUMBER)
+}
+
+/// Reads `array` in the order of `parameter`. A value that is not `valid` is an error, which `fault` describes.
+fn column<T: Working>(
+    engine: &Engine,
+    array: &Array,
+    parameter: &Header,
+    what: &'static str,
+    valid: impl Fn(T) -> bool + Send + Sync + 'static,
+    fault: impl Fn(T) -> String + Send + Sync + 'static,
+) -> Result<Column<T>> {
+    let (isa, label) = (engine.isa, file(array).map(|file| file.label.clone()));
+    let check = move |values: &[T]| match (first_outside(isa, values, |value| !valid(value)), &label) {
+        (None, _) => Ok(()),
+        (Some(at), Some(label)) => bail!("{label}: a {what} is {}", fault(values[at])),
+        (Some(at), None) => bail!("the {what} is {}", fault(values[at])),
+    };
+    Column::read(engine, array.in_order(parameter.order()).open(engine)?, Box::new(check))
+}
+
+impl Parameters {
+    /// A parameter that is the same for every group.
+    pub fn number(value: f64) -> Array {
+        Array::in_memory(Header::scalar(DType::F64), NUMBER, value.to_le_bytes().into())
+    }
+
+    /// Those that come with `tensor`, if it holds scaled codes.
+    pub fn of(tensor: &Tensor) -> Option<Self> {
+        let (scale, zero_point) =
+            (tensor.planes.get(Role::Scale)?.clone(), tensor.planes.get(Role::ZeroPoint).cloned());
+        Some(Self { scale, zero_point, scheme: tensor.encoding.scheme(), stored: true })
+    }
+
+    /// The tensor that `codes` are under these parameters.
+    pub fn attach_to(self, codes: &Array) -> Result<Tensor> {
+        let scheme = self.scheme.context("the archive has no format_version")?;
+        let (code, dtype) = (scheme.code, codes.header.dtype);
+        ensure!(code.storage() == dtype, "they are for {code} codes, but these are {dtype}");
+        ensure!(self.scale.header.dtype.is_float(), "the scale is {}, not a float", self.scale.header.dtype);
+        let expected = scheme.grouping.resolve(codes.header.shape())?.parameter(&codes.header, dtype);
+        if let Some(misfit) = self.files().find(|file| file.header.shape() != expected.shape()) {
+            let (found, expected) = (bracketed(misfit.header.shape()), bracketed(expected.shape()));
+            bail!("they have the shape {found}, but codes of {} need {expected}", codes.header);
+        }
+        let mut tensor = Tensor { encoding: Encoding::Scaled(scheme), ..codes.clone().into() };
+        tensor.planes.set(Role::Scale, self.scale);
+        self.zero_point.into_iter().for_each(|zero_point| tensor.planes.set(Role::ZeroPoint, zero_point));
+        Ok(tensor)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Array> {
+        [&self.scale].into_iter().chain(&self.zero_point).filter_map(file)
+    }
+
+    pub fn has_double_scale(&self) -> bool {
+        self.stored && self.scale.header.dtype == DType::F64
+    }
+
+    pub fn grouping(&self, asked: Grouping) -> Result<Grouping> {
+        let Some(Scheme { grouping, .. }) = self.scheme else {
+            let files = self.files().next().is_some();
+            ensure!(
+                files || asked.is_per_tensor(),
+                "--axis and --block expect a scale per group; give --scale a .npy file"
+            );
+            return Ok(asked);
+        };
+        let axis = grouping.axis.or(grouping.block.map(|_| -1));
+        let agree = asked.axis.is_none_or(|asked| Some(asked) == axis)
+            && asked.block.is_none_or(|_| asked.block == grouping.block);
+        ensure!(agree, "the parameters are {grouping}; leave out --axis and --block");
+        Ok(grouping)
+    }
+
+    /// The scheme, from the parameters where they bring one and otherwise from the options.
+    pub fn scheme(&self, code: Option<CodeType>, narrow: bool, grouping: Grouping) -> Result<Scheme> {
+        let grouping = self.grouping(grouping)?;
+        let Some(stored) = self.scheme else {
+            let storage = self.zero_point.as_ref().filter(|_| self.stored).map(|zero_point| zero_point.header.dtype);
+            let code = code.or(storage.and_then(CodeType::filling));
+            return Ok(Scheme { code: code.unwrap_or(CodeType::INT8), narrow, grouping });
+        };
+        let agree = code.is_none_or(|code| code == stored.code) && (stored.narrow || !narrow);
+        ensure!(agree, "the parameters are for {stored}; leave out --dtype and --narrow");
+        Ok(stored)
+    }
+
+    /// The header that each parameter of `tensor` must have.
+    pub fn check_shapes(&self, tensor: &Header, grouping: Grouping, dtype: DType) -> Result<Header> {
+        let parameter = grouping.resolve(tensor.shape())?.parameter(tensor, dtype);
+        for file in self.files() {
+            let fits =
+                file.header.shape() == parameter.shape() || (grouping.is_per_tensor() && file.header.count() == 1);
+            if !fits {
+                let (found, expected) = (bracketed(file.header.shape()), bracketed(parameter.shape()));
+                let advice = if self.scheme.is_some() { "" } else { "; check --axis and --block" };
+                bail!("{} has the shape {found}, but {tensor} {grouping} expects {expected}{advice}", file.label);
+            }
+        }
+        Ok(parameter)
+    }
+
+    /// Reads and checks the values. `zero_points` is their allowed range. A stored scale may be 0 if `decoding`.
+    pub fn lookup<T: Working>(
+        &self,
+        engine: &Engine,
+        parameter: &Header,
+        (lo, hi): (i32, i32),
+        decoding: bool,
+    ) -> Result<Lookup<T>> {
+        // A scale that only became 0 in the working type would silently erase its group.
+        let zero_allowed = decoding && file(&self.scale).is_some_and(|file| T::DTYPE.holds(file.header.dtype));
+        let valid = move |scale: T| scale.is_finite() & ((scale > T::ZERO) | (zero_allowed & (scale == T::ZERO)));
+        let fault = |scale: T| format!("{scale:?} in {}, but must be positive and finite", T::DTYPE);
+        let factor = column(engine, &self.scale, parameter, "scale", valid, fault)?;
+        let valid = move |zero: T| {
+            (zero >= T::of(lo.into())) & (zero <= T::of(hi.into())) & (zero + T::SHIFT - T::SHIFT == zero)
+        };
+        let fault = move |zero: T| match lo == hi {
+            true => format!("{}, but must be 0 for codes of more than 16 bits", zero.wide()),
+            false => format!("{}, but must be an integer from {lo} to {hi}", zero.wide()),
+        };
+        let zero = match &self.zero_point {
+            None if valid(T::ZERO) => Column::Held(vec![T::ZERO]),
+            given => {
+                column(engine, &given.clone().unwrap_or(Self::number(0.0)), parameter, "zero point", valid, fault)?
+            }
+        };
+        Ok(Lookup { factor, zero })
+    }
+
+    /// The parameters for making codes of `scheme` from `values`.
+    pub fn lookup_for<T: Working>(&self, engine: &Engine, values: &Array, scheme: &Scheme) -> Result<Lookup<T>> {
+        let parameter = self.check_shapes(&values.header, scheme.grouping, T::DTYPE).context(values.label.clone())?;
+        self.lookup(engine, &parameter, scheme.zero_points(), false)
+    }
+}

@@ -1,0 +1,130 @@
+//! A tensor that is yet to be written: the header of each plane, and the work that fills them.
+//!
+//! A command plans a tensor in its natural form. A convention then adapts it to what a file wants, by putting a
+//! change between a plane and its sink. So no command knows of packing, and nothing is held in between.
+
+use super::{Encoding, Packing, Planes, Role, Tensor};
+use crate::engine::{Array, Buffer, Checksum, Data, Engine, Phase, Sink};
+use crate::kernel;
+use crate::tensor::{DType, Header};
+use anyhow::{Result, ensure};
+use std::sync::Arc;
+
+pub type Sinks<'a> = Planes<&'a Sink<'a>>;
+type Run = dyn Fn(&Engine, &Sinks) -> Result<()> + Send + Sync;
+/// The rest of the work, which writes one plane to the sink that it is given.
+type Rest<'a> = &'a dyn Fn(&Sink) -> Result<()>;
+
+/// Where a planned tensor comes from, which decides what leaving its parameters out would lose.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Provenance {
+    Copied,
+    Computed,
+    /// New codes, under parameters that the user supplied and so still has.
+    GivenParameters,
+}
+
+pub struct Planned {
+    /// What `--dry-run` says is done.
+    pub action: String,
+    pub provenance: Provenance,
+    pub header: Header,
+    pub encoding: Encoding,
+    pub planes: Planes<Header>,
+    /// Writes every plane to the sink of its role.
+    pub run: Arc<Run>,
+}
+
+impl Planned {
+    /// Writes the planes of `tensor` as they are.
+    pub fn copy(action: String, tensor: &Tensor) -> Result<Self> {
+        let (mut planes, header) = (tensor.planes.clone(), tensor.header.clone());
+        if tensor.encoding.scheme().is_some() {
+            planes.set(Role::ZeroPoint, tensor.zero_points());
+            let fits = planes[Role::ZeroPoint].header.dtype == header.dtype;
+            ensure!(fits, "{}: the zero point is not {}", tensor.label(), header.dtype);
+        }
+        let headers = planes.map(|plane| plane.header.clone());
+        let run = Arc::new(move |engine: &Engine, sinks: &Sinks| {
+            planes.iter().try_for_each(|(role, plane)| plane.open(engine)?.copy(engine, Phase::Compute, sinks[role]))
+        });
+        Ok(Self { action, provenance: Provenance::Copied, header, encoding: tensor.encoding, planes: headers, run })
+    }
+
+    pub fn plain(action: String, values: Array) -> Result<Self> {
+        Ok(Self { provenance: Provenance::Computed, ..Self::copy(action, &values.into())? })
+    }
+
+    /// Has `adapter` run the rest of the work, with a sink of its own for the plane `role`.
+    fn adapt(&mut self, role: Role, adapter: impl Fn(&Engine, &Sinks, Rest) -> Result<()> + Send + Sync + 'static) {
+        let run = self.run.clone();
+        self.run = Arc::new(move |engine, sinks| {
+            adapter(engine, sinks, &|sink| {
+                let mut sinks: Sinks = sinks.clone();
+                sinks.set(role, sink);
+                run(engine, &sinks)
+            })
+        });
+    }
+
+    /// Leaves a plane out. Any other plane that a file does not store is an error.
+    pub fn discard(&mut self, role: Role) {
+        self.planes.remove(role);
+        self.adapt(role, |_, _, rest| rest(&|_, _| Ok(())));
+    }
+
+    /// Adds a plane of integers that are known beforehand.
+    pub fn add_constant(&mut self, role: Role, header: Header, values: Vec<i64>) {
+        let run = self.run.clone();
+        self.planes.set(role, header);
+        self.run = Arc::new(move |engine, sinks| {
+            run(engine, sinks).and_then(|()| sinks[role](0, bytemuck::cast_slice(&values)))
+        });
+    }
+
+    /// Calls `done` at the end with the CRC-32 of the elements, as they are before any later change.
+    pub fn checksum_elements(&mut self, done: impl Fn(u32, &Sinks) -> Result<()> + Send + Sync + 'static) {
+        let len = self.planes[Role::Elements].bytes();
+        self.adapt(Role::Elements, move |_, sinks, rest| {
+            let checksum = Checksum::new(len);
+            rest(&|offset, bytes| {
+                checksum.add(offset, bytes);
+                sinks[Role::Elements](offset, bytes)
+            })?;
+            done(checksum.value(), sinks)
+        });
+    }
+
+    /// Stores a plane as `header`, whose type holds all its values.
+    pub fn convert(&mut self, role: Role, header: Header) {
+        let (from, to): (DType, DType) = (self.planes[role].dtype, header.dtype);
+        self.planes.set(role, header);
+        self.adapt(role, move |engine, sinks, rest| {
+            rest(&|offset, bytes| {
+                let mut converted = Buffer::new(bytes.len() / from.size() * to.size());
+                kernel::convert(engine.isa, from, bytes, to, &mut converted);
+                sinks[role](offset / from.size() * to.size(), &converted)
+            })
+        });
+    }
+
+    /// Stores a plane of one-byte codes packed, as `header`.
+    pub fn pack(&mut self, role: Role, packing: Packing, header: Header) {
+        let count = self.planes[role].count();
+        self.planes.set(role, header);
+        if packing.per_byte() == 1 {
+            return;
+        }
+        self.adapt(role, move |engine, sinks, rest| rest(&packing.sink(engine, count, sinks[role])));
+    }
+
+    /// Stores what `change` makes of a whole plane, which waits in a spool for that.
+    pub fn rewrite(&mut self, role: Role, header: Header, change: impl Fn(Array) -> Array + Send + Sync + 'static) {
+        let before = self.planes[role].clone();
+        self.planes.set(role, header);
+        self.adapt(role, move |engine, sinks, rest| {
+            let plane = Data::spooled(before.clone(), role.name().into(), rest)?;
+            change(plane.into()).open(engine)?.copy(engine, Phase::Commit, sinks[role])
+        });
+    }
+}

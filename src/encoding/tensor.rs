@@ -1,0 +1,94 @@
+//! A tensor as it is stored, whatever file it came from.
+
+use super::{Planes, Role};
+use crate::engine::{Array, Data};
+use crate::tensor::{Header, Order, Scheme};
+use anyhow::{Result, ensure};
+use std::sync::Arc;
+
+/// How a tensor's planes stand for its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// The elements are the values.
+    Plain,
+    /// The elements are codes, with a scale and perhaps a zero point for each group.
+    Scaled(Scheme),
+}
+
+/// Why a plain tensor's elements are not values in their own right.
+#[derive(Clone, PartialEq)]
+pub enum Auxiliary {
+    /// A parameter that a runtime quantizes activations or its cache with.
+    Activations,
+    /// The codes or a parameter of a quantization that cannot be decoded, and why not.
+    Undecoded(Arc<str>),
+}
+
+#[derive(Clone)]
+pub struct Tensor {
+    /// The shape and order of the values, and the type of the elements.
+    pub header: Header,
+    pub encoding: Encoding,
+    pub planes: Planes<Array>,
+    pub auxiliary: Option<Auxiliary>,
+}
+
+impl Encoding {
+    pub fn scheme(self) -> Option<Scheme> {
+        if let Self::Scaled(scheme) = self { Some(scheme) } else { None }
+    }
+}
+
+impl From<Array> for Tensor {
+    fn from(values: Array) -> Self {
+        let header = values.header.clone();
+        Self {
+            header,
+            encoding: Encoding::Plain,
+            planes: Planes::from_iter([(Role::Elements, values)]),
+            auxiliary: None,
+        }
+    }
+}
+
+impl Tensor {
+    pub fn elements(&self) -> &Array {
+        &self.planes[Role::Elements]
+    }
+
+    pub fn label(&self) -> Arc<str> {
+        self.elements().label.clone()
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.encoding != Encoding::Plain
+    }
+
+    /// The elements, unless they are codes.
+    pub fn plain(&self) -> Result<&Array> {
+        ensure!(!self.is_quantized(), "{}: these are quantized codes; run `quantool dequantize` first", self.label());
+        Ok(self.elements())
+    }
+
+    /// The zero point of each group of scaled codes, which is 0 if none is stored.
+    pub fn zero_points(&self) -> Array {
+        self.planes.get(Role::ZeroPoint).cloned().unwrap_or_else(|| {
+            let header = self.planes[Role::Scale].header.with_dtype(self.header.dtype);
+            self.planes[Role::Scale].then(header.clone(), move |_, scales| {
+                Ok(Data::computed(header.clone(), &[&scales], |_, _, out| {
+                    out.fill(0);
+                    Ok(())
+                }))
+            })
+        })
+    }
+
+    pub fn in_order(&self, order: Order) -> Self {
+        let planes = self.planes.map(|plane| plane.in_order(order));
+        Self { header: self.header.in_order(order), encoding: self.encoding, planes, auxiliary: self.auxiliary.clone() }
+    }
+
+    pub fn undecoded(&self) -> Option<&str> {
+        if let Some(Auxiliary::Undecoded(reason)) = &self.auxiliary { Some(reason) } else { None }
+    }
+}

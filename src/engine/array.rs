@@ -1,0 +1,78 @@
+//! An array that is known by its header, and is not read until it is opened.
+//!
+//! Plans are made from headers alone. So whatever is to be done to an array, from inflating it to decoding it, is only
+//! noted here, and happens a range at a time once the [`Data`] is read.
+
+use super::{Data, Engine};
+use crate::tensor::{DType, Header, Order, bracketed};
+use anyhow::{Result, ensure};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Array {
+    /// In the order that [`Array::open`] will give, which need not be the stored one.
+    pub header: Header,
+    /// What messages call it.
+    pub label: Arc<str>,
+    open: Arc<Open>,
+}
+
+type Open = dyn Fn(&Engine) -> Result<Data> + Send + Sync;
+
+impl From<Data> for Array {
+    fn from(data: Data) -> Self {
+        Self::new(data.header.clone(), data.label.clone(), move |_| Ok(data.clone()))
+    }
+}
+
+impl Array {
+    pub fn new(
+        header: Header,
+        label: Arc<str>,
+        open: impl Fn(&Engine) -> Result<Data> + Send + Sync + 'static,
+    ) -> Self {
+        Self { header, label, open: Arc::new(open) }
+    }
+
+    /// An array whose little-endian elements are `bytes`.
+    pub fn in_memory(header: Header, label: &str, bytes: Vec<u8>) -> Self {
+        Data::new(header, label.into(), bytes.into(), false).into()
+    }
+
+    pub fn open(&self, engine: &Engine) -> Result<Data> {
+        (self.open)(engine)?.in_order(engine, self.header.order())
+    }
+
+    /// The array of `header` that `change` makes of this one's data.
+    pub fn then(&self, header: Header, change: impl Fn(&Engine, Data) -> Result<Data> + Send + Sync + 'static) -> Self {
+        let this = self.clone();
+        Self::new(header, self.label.clone(), move |engine| change(engine, this.open(engine)?))
+    }
+
+    pub fn in_order(&self, order: Order) -> Self {
+        Self { header: self.header.in_order(order), ..self.clone() }
+    }
+
+    /// Reading a value that `dtype` cannot hold is an error.
+    pub fn converted(&self, dtype: DType) -> Self {
+        self.then(self.header.with_dtype(dtype), move |_, data| Ok(data.converted(dtype)))
+    }
+
+    /// The same elements in C order under another shape.
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        let header = Header::new(self.header.dtype, shape.into(), Order::C)?;
+        ensure!(header.count() == self.header.count(), "{} is {}, but should be {header}", self.label, self.header);
+        Ok(self.in_order(Order::C).then(header.clone(), move |_, data| Ok(data.viewed_as(header.clone()))))
+    }
+
+    /// The axes in reverse, in C order.
+    pub fn transposed(&self) -> Self {
+        let header = self.header.transposed();
+        self.in_order(Order::Fortran).then(header.clone(), move |_, data| Ok(data.viewed_as(header.clone())))
+    }
+
+    /// For messages: `x.npy is [3, 4]`.
+    pub fn with_shape(&self) -> String {
+        format!("{} is {}", self.label, bracketed(self.header.shape()))
+    }
+}

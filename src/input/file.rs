@@ -1,0 +1,233 @@
+//! Opening an input: a file or a pipe, of any format, with the parameters that come with it.
+
+use super::Headerless;
+use crate::container::{self, ARCHIVE, Entry, Format, LONE, MAGIC_LEN, Metadata, Reader};
+use crate::convention::own::{self, LONE_NAME};
+use crate::convention::{Archive, foreign};
+use crate::encoding::{Parameters, Tensor};
+use crate::engine::{Array, Data, Engine, Found, Phase, Pipe, Region, STANDARD, Space, os};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Default)]
+pub struct Reading<'a> {
+    pub headerless: Option<&'a Headerless>,
+    /// Whether an array may stay in its pipe until it is read. Then [`Input::rest`] must be called after that.
+    pub streaming: bool,
+    /// Whether parameters beside the codes are left unread, because others are given.
+    pub without_params: bool,
+}
+
+pub struct Input {
+    pub label: String,
+    pub format: &'static Format,
+    pub entries: Vec<Entry>,
+    pub metadata: Metadata,
+    /// Whether it is one tensor, not a collection that may happen to have one.
+    pub lone: bool,
+    /// Whether it still has every tensor of its file, so that a new version of it may replace that.
+    pub whole: bool,
+    /// Why the parameters beside it were not used.
+    pub stale_params: Option<String>,
+    /// The parameters beside it and their name, until [`Input::attach_params`].
+    beside: Option<(String, Parameters)>,
+    pipe: Option<Arc<Pipe>>,
+}
+
+fn mixed_in(trailer: &Region) -> anyhow::Error {
+    anyhow::anyhow!("{} bytes follow the array and are not another one; is other output mixed in?", trailer.len())
+}
+
+/// The tensor of a file that has just one, if that may be codes without their parameters.
+fn bare_integers(entries: &mut [Entry]) -> Option<&mut Tensor> {
+    let [Entry { tensor: Ok(tensor), .. }] = entries else { return None };
+    Some(tensor).filter(|tensor| tensor.header.dtype.is_integer() && !tensor.is_quantized())
+}
+
+impl Input {
+    pub fn new(label: String, format: &'static Format, entries: Vec<Entry>, metadata: Metadata) -> Self {
+        let is_lone =
+            |entry: &Entry| !format.is_container() || (entry.name == LONE_NAME && entry.is(Tensor::is_quantized));
+        let lone = matches!(&entries[..], [entry] if is_lone(entry));
+        Self { label, format, entries, metadata, lone, whole: true, stale_params: None, beside: None, pipe: None }
+    }
+
+    pub fn of_tensor(tensor: impl Into<Tensor>) -> Self {
+        let tensor: Tensor = tensor.into();
+        Self::new(tensor.label().to_string(), LONE, vec![Entry::new(LONE_NAME.into(), tensor)], Metadata::default())
+    }
+
+    pub fn open(engine: &Engine, path: &Path, reading: Reading) -> Result<Self> {
+        let standard = path == Path::new(STANDARD);
+        let label = if standard { "standard input".into() } else { path.display().to_string() };
+        let open = || {
+            let file = engine.files_read.open(path, Found::Named).context("cannot open it")?;
+            let headerless = reading.headerless.and_then(|options| Some((options, options.format_of(path)?)));
+            // Files such as those of /proc claim a size of 0, and are read like pipes.
+            if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
+                return Self::of_stream(engine, file, &label, headerless, reading);
+            }
+            let mut input = Self::of_region(engine, Region::of_file(file, &label)?, &label, headerless)?;
+            if !standard && !reading.without_params {
+                input.look_beside(engine, path);
+            }
+            Ok(input)
+        };
+        engine.timed(Phase::Open, open).with_context(|| label.clone())
+    }
+
+    pub fn of_region(
+        engine: &Engine,
+        region: Region,
+        label: &str,
+        headerless: Option<(&Headerless, &'static Format)>,
+    ) -> Result<Self> {
+        let start = region.start(MAGIC_LEN)?;
+        if let Some((options, format)) = headerless.filter(|_| !LONE.recognizes(&start)) {
+            return Ok(Self { format, ..Self::of_tensor(options.read(engine, format, region, label)?) });
+        }
+        let format = container::sniff(&start)?;
+        let mut contents = own::read(engine, format, &region, label)?;
+        if let Some(trailer) = contents.trailer {
+            let is_archive = ARCHIVE.recognizes(&trailer.start(MAGIC_LEN)?);
+            let codes =
+                bare_integers(&mut contents.entries).filter(|_| is_archive).ok_or_else(|| mixed_in(&trailer))?;
+            let attached = Archive::read(engine, &trailer, label)
+                .and_then(|archive| archive.parameters.attach_to(codes.elements()));
+            *codes = attached.context("the parameters behind the codes")?;
+        }
+        foreign::mark(label, &mut contents.entries);
+        Ok(Self::new(label.into(), format, contents.entries, contents.metadata))
+    }
+
+    fn of_stream(
+        engine: &Engine,
+        file: File,
+        label: &str,
+        headerless: Option<(&Headerless, &'static Format)>,
+        reading: Reading,
+    ) -> Result<Self> {
+        os::widen_pipe(&file);
+        let mut start = Vec::new();
+        (&file).take(MAGIC_LEN as u64).read_to_end(&mut start)?;
+        if headerless.is_none()
+            && let format @ Format { reader: Some(Reader::Arrays { take_header, .. }), .. } = container::sniff(&start)?
+        {
+            let (bytes, header, big_endian) = take_header(&mut start.chain(&file))?;
+            // Integers may be codes, which only what follows them can tell.
+            if reading.streaming && (reading.without_params || !header.dtype.is_integer()) {
+                let pipe = Arc::new(Pipe::new(file));
+                let array = Array::from(Data::piped(header, label.into(), pipe.clone(), big_endian));
+                return Ok(Self { pipe: Some(pipe), format, ..Self::of_tensor(array) });
+            }
+            start = bytes;
+        }
+        Self::of_region(engine, Space::spool_stream(start, &file, u64::MAX)?, label, headerless)
+    }
+
+    fn look_beside(&mut self, engine: &Engine, path: &Path) {
+        let Some(codes) = bare_integers(&mut self.entries).filter(|_| !self.format.is_container()) else { return };
+        // They are written beside the real file, but may stand beside a link to it. Of two that fit, the later is right.
+        let mut places = Vec::from_iter(Archive::places_beside(path).filter(|beside| beside.is_file()));
+        places.sort_by_cached_key(|beside| std::cmp::Reverse(beside.metadata().and_then(|it| it.modified()).ok()));
+        for beside in places {
+            let label = beside.display().to_string();
+            let read = || {
+                let file = engine.files_read.open(&beside, Found::Beside)?;
+                let archive = Archive::read(engine, &Region::of_file(file, &label)?, &label)?;
+                let data = codes.elements().open(engine)?.checksum(engine)?;
+                let fits = archive.checksum == Some(Archive::checksum_of(self.format, &codes.header, data));
+                ensure!(fits, "their checksum is that of other codes");
+                Ok(archive.parameters)
+            };
+            match read() {
+                Ok(parameters) => {
+                    (self.beside, self.stale_params) = (Some((label, parameters)), None);
+                    return;
+                }
+                Err(error) => self.stale_params = Some(format!("the parameters in {label} do not fit: {error:#}")),
+            }
+        }
+    }
+
+    /// Why some of its tensors are codes that cannot be decoded, if any are.
+    pub fn undecoded(&self) -> Option<&str> {
+        self.entries.iter().find_map(|entry| entry.tensor.as_ref().ok()?.undecoded())
+    }
+
+    /// Gives a flat raw or hex input the shape of `other`, if that has as many elements.
+    pub fn take_shape_of(&mut self, other: &Self) -> Result<()> {
+        if let ([Entry { tensor: Ok(own), .. }], Ok(other)) = (&mut self.entries[..], other.only())
+            && self.format.is_headerless()
+            && own.header.count() == other.header.count()
+        {
+            *own = own.elements().reshaped(other.header.shape())?.into();
+        }
+        Ok(())
+    }
+
+    /// Joins the parameters from beside the codes to them, once their shape is settled.
+    pub fn attach_params(&mut self) {
+        let (Some((label, parameters)), Some(codes)) = (self.beside.take(), bare_integers(&mut self.entries)) else {
+            return;
+        };
+        match parameters.attach_to(codes.elements()) {
+            Ok(tensor) => *codes = tensor,
+            Err(error) => {
+                let advice = if self.format.is_headerless() { " (check --shape)" } else { "" };
+                self.stale_params = Some(format!("the parameters in {label} do not fit{advice}: {error:#}"));
+            }
+        }
+    }
+
+    /// The arrays that follow a streamed one, which has been read by now.
+    pub fn rest(&self, engine: &Engine) -> Result<Vec<Entry>> {
+        let (Some(pipe), Some(Reader::Arrays { read, .. })) = (&self.pipe, &self.format.reader) else {
+            return Ok(Vec::new());
+        };
+        let read = || {
+            let mut start = Vec::new();
+            (&pipe.file).take(MAGIC_LEN as u64).read_to_end(&mut start)?;
+            let format = container::sniff(&start).ok();
+            // Of anything unknown, a little is enough to complain about.
+            let rest = Space::spool_stream(start, &pipe.file, if format.is_some() { u64::MAX } else { 1 << 20 })?;
+            if format == Some(ARCHIVE) && self.only()?.header.dtype.is_integer() {
+                // Codes are only streamed when other parameters are given.
+                return Archive::read(engine, &rest, &self.label).map(|_| Vec::new());
+            }
+            let contents = read(engine, &rest, &self.label, 1)?;
+            contents.trailer.map_or(Ok(contents.entries), |trailer| Err(mixed_in(&trailer)))
+        };
+        read().with_context(|| self.label.clone())
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    /// Keeps one tensor, as a lone one.
+    pub fn pick(&mut self, name: &str) -> Result<()> {
+        let Some(index) = self.entries.iter().position(|entry| entry.name == name) else {
+            bail!("{}: there is no tensor named {name}; `quantool info` lists them", self.label);
+        };
+        let tensor = self.entries[index].supported().with_context(|| self.label.clone())?.clone();
+        *self = Self {
+            stale_params: self.stale_params.take(),
+            beside: self.beside.take(),
+            whole: self.entries.len() == 1,
+            ..Self::of_tensor(tensor)
+        };
+        Ok(())
+    }
+
+    /// The tensor of an input that must have just one.
+    pub fn only(&self) -> Result<&Tensor> {
+        match &self.entries[..] {
+            [entry] => entry.supported().with_context(|| self.label.clone()),
+            entries => bail!("{}: expected one tensor, found {}; pick one with --tensor", self.label, entries.len()),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Opening what a user names. A lone array, a container, a pipe and a model folder all become an [`Input`], which is a
+//! list of named tensors, so no command has a case for each.
+
+mod config;
+mod file;
+mod folder;
+mod headerless;
+
+pub use config::Config;
+pub use file::{Input, Reading};
+pub use folder::{CONFIG, Folder, INDEX, QUANTIZATION};
+pub use headerless::Headerless;

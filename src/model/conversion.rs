@@ -1,0 +1,178 @@
+//! The plan for a model folder: all of it, or one shard, or all but the shards.
+
+use super::{Extras, WeightScheme, family};
+use crate::container::{BYTES, Entry, Metadata, SHARD};
+use crate::convention::{Step, own};
+use crate::encoding::{Decoder, Planned, Role, Tensor};
+use crate::engine::os::{self, Pending};
+use crate::engine::{Array, Data, Engine, Output, Phase, Place, Region};
+use crate::input::{CONFIG, Config, Folder, INDEX, QUANTIZATION};
+use crate::plan::{Exception, Plan, PlannedFile, Rules, Selection, Transform};
+use crate::tensor::{DType, Header};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Map;
+use std::path::{Path, PathBuf};
+
+pub struct Conversion<'a> {
+    source: &'a Folder,
+    config: Config,
+    /// Its files are the shards, named relative to the new folder.
+    pub plan: Plan,
+}
+
+/// Decodes to the model's type or, if its config names none, to that of each layer's scales.
+struct Restore(Decoder);
+
+impl Transform for Restore {
+    fn exceptions(&self) -> &[Exception] {
+        self.0.exceptions()
+    }
+
+    fn drops(&self, tensor: &Tensor) -> bool {
+        self.0.drops(tensor)
+    }
+
+    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+        let dtype = self.0.dtype.or(tensor.planes.get(Role::Scale).map(|scale| scale.header.dtype));
+        Decoder { dtype, ..Decoder::default() }.plan(tensor)
+    }
+}
+
+fn store_plain(entry: &Entry, planned: Planned) -> Result<Step> {
+    Ok(own::store(&entry.name, false, planned, true))
+}
+
+impl<'a> Conversion<'a> {
+    pub fn quantize(engine: &Engine, source: &'a Folder, scheme: &WeightScheme, selection: &Selection) -> Result<Self> {
+        let (label, entries) = (&source.input.label, &source.input.entries);
+        if let Some(reason) = &source.undecoded {
+            bail!("{reason}; quantize the original model instead");
+        }
+        let has_codes = entries.iter().any(|entry| entry.is(Tensor::is_quantized));
+        ensure!(!source.is_quantized() && !has_codes, "{label} is already quantized; run `quantool dequantize` first");
+        let (model_type, mut scheme) = (source.config.get("model_type").as_str().unwrap_or_default(), scheme.clone());
+        scheme.model_dtype = source.dtype();
+        let rules = family::rules(model_type, entries, selection, &scheme).with_context(|| label.clone())?;
+        let mut config = source.config.clone();
+        config
+            .set(QUANTIZATION, scheme.config(model_type, entries.iter().map(|entry| (entry, rules.transforms(entry)))));
+        Self::new(engine, source, config, &rules, |entry, planned| match rules.transforms(entry) {
+            true => scheme.store(entry, planned),
+            false => store_plain(entry, planned),
+        })
+    }
+
+    pub fn dequantize(engine: &Engine, source: &'a Folder) -> Result<Self> {
+        if let Some(reason) = &source.undecoded {
+            bail!("{reason}");
+        }
+        let (restore, all) = (Restore(Decoder { dtype: source.dtype(), ..Decoder::default() }), Selection::default());
+        let has_codes = source.input.entries.iter().any(|entry| entry.is(Tensor::is_quantized));
+        ensure!(has_codes || source.is_quantized(), "{} is not quantized", source.input.label);
+        let mut config = source.config.clone();
+        config.remove(QUANTIZATION);
+        Self::new(engine, source, config, &Rules::applying(&restore, &all, false), store_plain)
+    }
+
+    fn new(
+        engine: &Engine,
+        source: &'a Folder,
+        config: Config,
+        rules: &Rules,
+        store: impl Fn(&Entry, Planned) -> Result<Step> + Sync,
+    ) -> Result<Self> {
+        let steps = rules.steps(engine, &source.input.label, &source.input.entries, SHARD, store)?;
+        let home =
+            |name: &str| ["", "_packed", ".codes"].iter().find_map(|suffix| source.homes.get(&[name, suffix].concat()));
+        let steps = steps.into_iter().map(|step| (home(&step.name).copied().unwrap_or(0), step));
+        let shard = |(name, metadata): &(String, Metadata)| {
+            let mut shard = PlannedFile::new(name, SHARD, metadata.clone());
+            shard.metadata.set("format", metadata.get("format").cloned().unwrap_or("pt".into()));
+            shard
+        };
+        let (files, steps) =
+            (source.shards.iter().map(shard).collect(), steps.map(|(file, step)| step.in_file(file)).collect());
+        Ok(Self { source, config, plan: Plan { files, steps } })
+    }
+
+    fn index(&self, mut index: Config) -> Result<Config> {
+        let (mut homes, mut total) = (Map::new(), 0);
+        for (file, part) in self.plan.steps.iter().flat_map(|step| &step.parts) {
+            let known = homes.insert(part.name.clone(), self.source.shards[*file].0.clone().into());
+            ensure!(known.is_none(), "two tensors would be named {}", part.name);
+            total += part.header.bytes() as u64;
+        }
+        homes.sort_keys();
+        let mut metadata = index.get("metadata").as_object().cloned().unwrap_or_default();
+        metadata.insert("total_size".into(), total.into());
+        index.set("metadata", metadata.into());
+        index.set("weight_map", homes.into());
+        Ok(index)
+    }
+
+    /// Keeps only the shard that has the file name of `shard`.
+    pub fn keep_shard(&mut self, shard: &Path) -> Result<()> {
+        let index = self.plan.files.iter().position(|file| shard.file_name() == Some(file.path.as_ref()));
+        let index =
+            index.with_context(|| format!("{} has no shard named {}", self.source.input.label, shard.display()))?;
+        let steps =
+            self.plan.steps.drain(..).filter(|step| step.parts[0].0 == index).map(|step| step.in_file(0)).collect();
+        self.plan = Plan { files: vec![self.plan.files.swap_remove(index)], steps };
+        Ok(())
+    }
+
+    pub fn write_shard(&self, engine: &Engine, path: &Path) -> Result<()> {
+        let (finished, outputs) = self.plan.write(engine, |_, _| Place::new(path).create(engine, &[]))?;
+        Output::commit(engine, finished, outputs, &[])
+    }
+
+    fn add_file(&mut self, name: &Path, bytes: Array) -> Result<()> {
+        let step = own::store("", false, Planned::plain("copy".into(), bytes.clone())?, false);
+        self.plan.steps.push(Step { bytes: bytes.header.bytes(), ..step.in_file(self.plan.files.len()) });
+        self.plan.files.push(PlannedFile::new(name, BYTES, Metadata::default()));
+        Ok(())
+    }
+
+    pub fn write_folder(mut self, engine: &Engine, path: &Path, extras: &Extras, with_shards: bool) -> Result<()> {
+        // Components leave out a final slash, which would hide a link.
+        let real =
+            os::link_chain(&std::path::absolute(path)?.components().collect::<PathBuf>()).last().unwrap_or_default();
+        ensure!(
+            os::is_vacant(&real),
+            "{} exists and is not an empty folder; remove it, or choose another name",
+            path.display()
+        );
+        let (source, index) = (self.source, self.source.index.clone().map(|index| self.index(index)).transpose()?);
+        if !with_shards {
+            self.plan = Plan { files: Vec::new(), steps: Vec::new() };
+        }
+        for name in &extras.copied {
+            self.add_file(name, bytes_of(source.path.join(name))?)?;
+        }
+        // The config comes last, since it is what makes a folder a model.
+        for (name, json) in index.map(|index| (INDEX, index)).into_iter().chain([(CONFIG, self.config.clone())]) {
+            let text = json.to_text().into_bytes();
+            self.add_file(name.as_ref(), Array::in_memory(Header::flat(DType::U8, text.len()), name, text))?;
+        }
+        let (mut files, outputs) = self.plan.write(engine, |_, file| {
+            let originals = file.path.ancestors().filter_map(|above| source.path.join(above).metadata().ok());
+            let created = Pending::for_folder(&real, &file.path, &Vec::from_iter(originals));
+            let (pending, handle) = created.with_context(|| format!("cannot write {}", path.display()))?;
+            Ok(Output::of_pending(pending, handle, path.join(&file.path).display().to_string()))
+        })?;
+        outputs.into_iter().try_for_each(|output| output.finish(engine).map(|pending| files.extend(pending)))?;
+        engine.timed(Phase::Commit, || os::commit_folder(files, &real))
+    }
+}
+
+/// A file that is only opened when its turn comes.
+fn bytes_of(path: PathBuf) -> Result<Array> {
+    let label = path.display().to_string();
+    let len = usize::try_from(path.metadata().with_context(|| format!("cannot copy {label}"))?.len())?;
+    Ok(Array::new(Header::flat(DType::U8, len), label.as_str().into(), move |engine| {
+        let region = engine.files_read.open_part(&path).and_then(|file| Region::of_file(file, &label));
+        let region = region.with_context(|| format!("cannot copy {label}"))?;
+        ensure!(region.len() == len, "{label} changed during the run; try again once it is complete");
+        Ok(Data::of_bytes(region, label.as_str().into()))
+    }))
+}

@@ -1,0 +1,174 @@
+//! The plan for an output file, and for wherever the parameters of its codes go.
+
+use super::{Plan, PlannedFile, Rules};
+use crate::container::{self, ARCHIVE, Entry, Format, Metadata};
+use crate::convention::{Archive, Step, own};
+use crate::encoding::{Packing, Planned, Provenance, Role};
+use crate::engine::{Engine, Found, Output, Place, Region};
+use crate::input::Input;
+use crate::tensor::{DType, Header};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+#[derive(Clone, PartialEq)]
+pub enum ParamsTo {
+    /// Inside, beside or behind the codes, as the output allows.
+    Codes,
+    File(PathBuf),
+    Nowhere,
+}
+
+/// What the user asked for.
+pub struct Destination {
+    pub place: Place,
+    pub format: &'static Format,
+    pub params: ParamsTo,
+    pub pack: bool,
+    /// What identifiers start with, in place of the file's name.
+    pub name: Option<String>,
+    /// The inputs that the user named as such, and whether the output is a new version of all that they hold.
+    pub inputs: Vec<PathBuf>,
+    pub replaces_inputs: bool,
+    /// The checksum of an output that turned out to be a mere copy of integers.
+    pub copied: Arc<OnceLock<u32>>,
+}
+
+impl Destination {
+    /// The plan for `entries`, which are those of `input`. They are `lone` if no other is known.
+    pub fn plan(&self, engine: &Engine, input: &Input, entries: &[Entry], rules: &Rules, lone: bool) -> Result<Plan> {
+        let had_params = self.old_params().iter().any(|path| path.is_file());
+        let store = |entry: &Entry, planned| Ok(self.store(&entry.name, lone, planned, had_params));
+        let steps = rules.steps(engine, &input.label, entries, self.format, store)?;
+        self.check(input, &steps)?;
+        self.place.ensure_expendable(engine, self.replaceable())?;
+        let mut files = vec![PlannedFile {
+            stem: self.stem()?,
+            ..PlannedFile::new(&self.place.path, self.format, input.metadata.clone())
+        }];
+        if let Some(step) = steps.iter().find(|step| step.planned.encoding.scheme().is_some()) {
+            files.extend(self.archive(&step.planned)?);
+        }
+        for archive in files[1..].iter().filter(|archive| !archive.follows) {
+            Place::new(&archive.path).ensure_expendable(engine, &self.old_params())?;
+        }
+        Ok(Plan { files, steps })
+    }
+
+    fn store(&self, name: &str, lone: bool, planned: Planned, had_params: bool) -> Step {
+        let (inside, scheme) = (self.format.has_names() && self.params != ParamsTo::Nowhere, planned.encoding.scheme());
+        let (archived, mut step) = (
+            scheme.is_some() && matches!(self.archive(&planned), Ok(Some(_))),
+            own::store(name, lone, planned, inside),
+        );
+        match scheme {
+            Some(scheme) if archived => Archive::store(&mut step, scheme, 1, Some(self.format)),
+            Some(_) if !inside => own::PARAMETERS.into_iter().for_each(|role| step.planned.discard(role)),
+            _ => {}
+        }
+        if had_params && !archived && !self.format.has_names() && step.planned.provenance == Provenance::Copied {
+            let (copied, format, header) = (self.copied.clone(), self.format, step.planned.header.clone());
+            step.planned.checksum_elements(move |data, _| {
+                copied.get_or_init(|| Archive::checksum_of(format, &header, data));
+                Ok(())
+            });
+        }
+        if let Some(packing) = self.packing(&step.planned) {
+            let bytes = Header::flat(DType::U8, step.planned.header.count().div_ceil(packing.per_byte()));
+            step.planned.pack(Role::Elements, packing, bytes.clone());
+            step.parts[0].1.header = bytes;
+        }
+        step
+    }
+
+    fn packing(&self, planned: &Planned) -> Option<Packing> {
+        let (bits, packs) = (planned.encoding.scheme()?.code.bits(), self.format.sequence()?.packs);
+        (self.pack && packs && matches!(bits, 2 | 4)).then_some(Packing { bits })
+    }
+
+    /// Refuses what would lose something, and options that do not apply.
+    fn check(&self, input: &Input, steps: &[Step]) -> Result<()> {
+        let (format, label, several) = (self.format, &input.label, steps.len() > 1);
+        let codes = Vec::from_iter(steps.iter().map(|step| &step.planned).filter(|it| it.encoding.scheme().is_some()));
+        if steps.len() != 1 && !format.has_names() {
+            let advice = "write .npz or .safetensors, or pick one with --tensor";
+            ensure!(input.format == format && format.is_open_ended(), "{label}: {format} holds one tensor; {advice}");
+            ensure!(
+                codes.is_empty() || self.params == ParamsTo::Nowhere,
+                "{label}: several tensors' parameters need a container; {advice}"
+            );
+        }
+        if let ParamsTo::File(path) = &self.params {
+            ensure!(codes.len() == 1 && !several, "{label}: --save-params needs one quantized tensor");
+            ensure!(format.source_code().is_none(), "a C header holds its parameters itself; leave out --save-params");
+            ensure!(!self.place.is_same(&Place::new(path)), "--save-params names the output itself");
+            let archive = container::of_output(path)?.is_none_or(|format| format == ARCHIVE);
+            ensure!(archive, "--save-params writes a .npz archive; give {} that extension", path.display());
+        }
+        ensure!(self.params != ParamsTo::Nowhere || !codes.is_empty(), "{label}: --bare needs quantized input");
+        let packable = matches!(codes[..], [codes] if self.packing(codes).is_some());
+        ensure!(!self.pack || packable, "--pack needs raw output and codes of 2 or 4 bits");
+        Ok(())
+    }
+
+    fn stem(&self) -> Result<String> {
+        let Some(source_code) = self.format.source_code() else {
+            ensure!(self.name.is_none(), "--name is for a C header; write .h, or leave it out");
+            return Ok(String::new());
+        };
+        let of_file = self.place.path.file_stem().filter(|_| !self.place.is_standard()).unwrap_or_default();
+        let stem = (source_code.identifier)(self.name.as_deref().unwrap_or(&of_file.to_string_lossy()));
+        let plain = self.name.as_ref().is_none_or(|name| *name == stem);
+        ensure!(plain, "--name takes letters, digits and single underscores, such as {stem}");
+        Ok(stem)
+    }
+
+    /// The parameters archive of `codes`, if they get one.
+    fn archive(&self, codes: &Planned) -> Result<Option<PlannedFile>> {
+        let at = |path: &Path| PlannedFile::new(path, ARCHIVE, Metadata::default());
+        Ok(match &self.params {
+            ParamsTo::File(path) => Some(at(path)),
+            ParamsTo::Nowhere => None,
+            _ if self.format.has_names() => None,
+            _ if self.place.is_file() => Archive::places_beside(&self.place.path).last().map(|path| at(&path)),
+            _ if self.format.is_open_ended() => Some(PlannedFile { follows: true, ..at(&self.place.path) }),
+            _ if codes.provenance == Provenance::GivenParameters => None,
+            _ => bail!(
+                "a {} stream has no room for the scale; add --save-params FILE, or --bare to drop it",
+                self.format
+            ),
+        })
+    }
+
+    fn replaceable(&self) -> &[PathBuf] {
+        if self.replaces_inputs { &self.inputs } else { &[] }
+    }
+
+    /// Where earlier parameters of this output would be, unless that is what is being transformed.
+    fn old_params(&self) -> Vec<PathBuf> {
+        let places = Archive::places_beside(&self.place.path).filter(|_| self.place.is_file());
+        places.filter(|path| !Place::new(path).is_among(&self.inputs)).collect()
+    }
+
+    /// Opens the file `index` of a plan.
+    pub fn create(&self, engine: &Engine, index: usize, file: &PlannedFile) -> Result<Output> {
+        match index {
+            0 => self.place.create(engine, self.replaceable()),
+            _ => Place::new(&file.path).create(engine, &self.old_params()).context("the parameters"),
+        }
+    }
+
+    /// The old parameters that go when `files` appear. One that may be the only copy of a scale in use stays.
+    pub fn obsolete(&self, engine: &Engine, files: &[PlannedFile]) -> Vec<PathBuf> {
+        let checksum =
+            |path: &Path| Archive::read(engine, &Region::of_file(File::open(path).ok()?, "").ok()?, "").ok()?.checksum;
+        let is_obsolete = |path: &PathBuf| {
+            path.is_file()
+                && !files.iter().any(|file| Place::new(&file.path).is_same(&Place::new(path)))
+                && engine.files_read.found(path) != Some(Found::Named)
+                && self.copied.get().is_none_or(|&copied| Some(copied) != checksum(path))
+        };
+        self.old_params().into_iter().filter(is_obsolete).collect()
+    }
+}

@@ -1,0 +1,36 @@
+//! What the runner needs of a file that is being written, whichever kind of format it has.
+
+use crate::container::{Format, Metadata};
+use crate::engine::Engine;
+use anyhow::Result;
+use std::path::PathBuf;
+
+pub struct PlannedFile {
+    pub path: PathBuf,
+    pub format: &'static Format,
+    pub metadata: Metadata,
+    /// What identifiers start with, in a format that has them.
+    pub stem: String,
+    /// Whether it is no file of its own, but follows the one before it in the same stream.
+    pub follows: bool,
+}
+
+impl PlannedFile {
+    pub fn new(path: impl Into<PathBuf>, format: &'static Format, metadata: Metadata) -> Self {
+        Self { path: path.into(), format, metadata, stem: String::new(), follows: false }
+    }
+}
+
+pub(super) trait FileWriter: Sync {
+    /// Starts the part `index` of the file. It `waits` if an earlier part is made at the same time.
+    fn part(&self, index: usize, waits: bool) -> Result<Box<dyn PartWriter + '_>>;
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+pub(super) trait PartWriter: Sync {
+    /// Where the part's data starts in the file.
+    fn start(&self) -> u64;
+    /// Takes pieces from any thread, in any order.
+    fn write(&self, engine: &Engine, offset: usize, bytes: &[u8]) -> Result<()>;
+    fn finish(self: Box<Self>, engine: &Engine) -> Result<()>;
+}
