@@ -4,7 +4,7 @@ use super::options::{Choice, DeriveOptions, InputOptions};
 use crate::container::{self, ARCHIVE};
 use crate::engine::{Engine, Output, Place, STANDARD};
 use crate::quant::Calibration;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<()> {
         let (request, output) = (self.derive.request()?, &self.output);
+        if let Some(preset) = self.derive.preset() {
+            bail!("{} keeps its scales in its blocks, and has none to calibrate; run `quantool quantize`", preset.name);
+        }
         let searches = request.calibration == Some(Calibration::Mse);
         ensure!(
             request.mode.is_none() || searches,

@@ -3,7 +3,9 @@
 use super::options::{Choice, InputOptions};
 use super::terminal::{self, BAD, GOOD, count, number, plain};
 use crate::engine::Engine;
+use crate::input::Folder;
 use crate::kernel::Tolerance;
+use crate::model::gguf;
 use crate::report::{self, Comparison, Criterion, Errors};
 use crate::tensor::bracketed;
 use anyhow::{Context, Result, ensure};
@@ -54,6 +56,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<bool> {
         let mut inputs = self.reader.open_all(engine, &[&self.a, &self.b], self.choice.name.opened(), true)?;
+        for (own, path) in [&self.a, &self.b].into_iter().enumerate() {
+            if path.is_dir() && gguf::is_model(&inputs[1 - own].metadata) {
+                inputs[own].entries = gguf::tensors_of(&Folder::open(engine, path)?)?;
+            }
+        }
         self.choice.retain(engine, &mut inputs)?;
         let tolerance = Tolerance { absolute: self.atol.unwrap_or(0.0), relative: self.rtol.unwrap_or(0.0) };
         let criterion = self.min_sqnr.map_or(Criterion::Tolerance(tolerance), Criterion::MinSqnr);
@@ -64,7 +71,7 @@ impl Args {
         };
         all.sort_by(|a, b| a.passed.cmp(&b.passed).then(sqnr(a).total_cmp(&sqnr(b))));
         match &all[..] {
-            _ if self.json => terminal::print_tensors_json(all.iter().map(to_json)),
+            _ if self.json => terminal::print_tensors_json(None, all.iter().map(to_json)),
             [only] => terminal::print(|out| describe(out, only, self.min_sqnr)),
             _ => terminal::print(|out| tabulate(out, &all)),
         }?;

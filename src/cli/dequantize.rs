@@ -6,6 +6,7 @@ use crate::encoding::Decoder;
 use crate::engine::Engine;
 use crate::input::Folder;
 use crate::model::Conversion;
+use crate::model::gguf::{self, Preset};
 use crate::tensor::{DType, Precision};
 use anyhow::{Result, bail, ensure};
 
@@ -59,10 +60,14 @@ impl Args {
                 "dequantized",
             );
         }
-        let input =
+        let mut input =
             io.reader.open(engine, path, Opened { without_params: given, needs_params: true, ..io.opened()? })?;
         if let Some(reason) = input.undecoded().filter(|_| !given) {
             bail!("{reason}");
+        }
+        if let Some(preset) = Preset::of_float(dtype.unwrap_or(DType::F32)).filter(|_| gguf::is_model(&input.metadata))
+        {
+            preset.add_to(&mut input.metadata);
         }
         io.job(&ParamsOutput::default(), &[path])?.run(engine, input, decoder).map(|_| Vec::new())
     }

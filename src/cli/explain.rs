@@ -46,6 +46,12 @@ impl Args {
     pub fn run(self, engine: &Engine) -> Result<bool> {
         let inputs = self.reader.open_all(engine, &[&self.x, &self.codes], self.name.opened(), true)?;
         let (x, codes) = (inputs[0].only()?, inputs[1].only()?);
+        if let Some(block) = codes.encoding.block() {
+            anyhow::bail!(
+                "{}: {block} blocks have one arithmetic, so there is none to find; run `quantool compare`",
+                codes.label()
+            );
+        }
         let given = self.given.load(engine)?.or(Parameters::of(codes));
         let given = given.with_context(|| {
             format!("{}: no parameters come with these codes; give them with --scale or --params", codes.label())

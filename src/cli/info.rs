@@ -1,5 +1,6 @@
 //! `info`.
 
+use super::keys;
 use super::options::{Choice, InputOptions, Opened};
 use super::show::{self, Detail};
 use super::terminal::{self, STRONG, count, number, plain};
@@ -26,7 +27,7 @@ pub struct Args {
 // What `info` and `print` look at.
 #[derive(clap::Args)]
 pub struct Subject {
-    /// A .npy, .npz or .safetensors file, or a model folder
+    /// A .npy, .npz, .safetensors or .gguf file, or a model folder
     #[arg(value_name = "IN", default_value = STANDARD)]
     input: PathBuf,
     /// Write JSON, where a number that is not finite is null
@@ -53,7 +54,8 @@ impl Args {
     pub fn run(self, engine: &Engine) -> Result<()> {
         // The histogram, which JSON lacks, takes a second pass.
         let mut input = self.subject.open(engine, self.subject.json)?;
-        if let ([Entry { name, tensor: Ok(tensor), .. }], false) = (&input.entries[..], self.subject.json) {
+        let is_gguf = input.metadata.framing.is_some() && !input.lone;
+        if let ([Entry { name, tensor: Ok(tensor), .. }], false) = (&input.entries[..], self.subject.json || is_gguf) {
             return describe(engine, if input.lone { &input.label } else { name }, tensor);
         }
         let mut all = measure(engine, &input.entries)?;
@@ -62,11 +64,18 @@ impl Args {
         input.entries.extend(rest);
         let measured = input.entries.iter().zip(all);
         if self.subject.json {
-            return terminal::print_tensors_json(measured.map(|(entry, found)| to_json(entry, found)));
+            let whole = is_gguf.then(|| keys::to_json(&input.metadata, &input.entries));
+            return terminal::print_tensors_json(whole, measured.map(|(entry, found)| to_json(entry, found)));
         }
         let rows: Vec<Vec<String>> = measured.map(|(entry, found)| row(entry, found)).collect();
         terminal::print(|out| {
+            if is_gguf {
+                keys::print_metadata(out, &input.metadata)?;
+            }
             terminal::table(out, &["tensor", "type", "shape", "min", "max", "mean", "std", ""], 3..7, &rows)?;
+            if is_gguf {
+                return keys::print_sizes(out, &input.entries);
+            }
             let size = terminal::size(input.entries.iter().map(Entry::bytes).sum::<usize>());
             Ok(writeln!(out, "{} tensors, {size}", count(rows.len()))?)
         })
@@ -82,21 +91,13 @@ fn measure(engine: &Engine, entries: &[Entry]) -> Result<Vec<Option<Statistics>>
             .tensor
             .as_ref()
             .ok()
-            .map(|tensor| Statistics::of(engine, tensor.elements().open(engine)?))
+            .map(|tensor| Statistics::of(engine, tensor.numbers().open(engine)?))
             .transpose()
     })
 }
 
-/// The type and shape, as far as they are known.
-fn kind(entry: &Entry) -> Option<(&str, &[usize])> {
-    match &entry.tensor {
-        Ok(tensor) => Some((tensor.header.dtype.name(), tensor.header.shape())),
-        Err(_) => entry.original.as_ref()?.kind.as_ref().map(|(dtype, shape)| (&**dtype, &**shape)),
-    }
-}
-
 fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
-    let ((dtype, shape), tensor) = (kind(entry).unzip(), entry.tensor.as_ref().ok());
+    let ((dtype, shape), tensor) = (entry.kind().unzip(), entry.tensor.as_ref().ok());
     let [min, max, mean, std] = found.map_or([f64::NAN; 4], |found| found.summary());
     let [nan, inf, zeros] = found.map_or([None; 3], |found| found.counts().map(Some));
     let order = tensor.map(|tensor| if tensor.header.order() == Order::C { "C" } else { "F" });
@@ -118,7 +119,7 @@ fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
 }
 
 fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
-    let (dtype, shape) = kind(entry).map_or(("other", String::new()), |(dtype, shape)| (dtype, bracketed(shape)));
+    let (dtype, shape) = entry.kind().map_or(("other", String::new()), |(dtype, shape)| (dtype, bracketed(shape)));
     let scheme = entry.tensor.as_ref().ok().and_then(|tensor| tensor.encoding.scheme());
     let [nan, inf, _] = found.map_or([0; 3], |found| found.counts());
     let notes = [(nan, "NaN"), (inf, "infinite")]
@@ -133,13 +134,14 @@ fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
 }
 
 fn describe(engine: &Engine, name: &str, tensor: &Tensor) -> Result<()> {
-    let (data, header) = (tensor.elements().open(engine)?, &tensor.header);
+    let (data, header) = (tensor.numbers().open(engine)?, &tensor.header);
     let found = Statistics::of(engine, data.clone())?;
     let histogram = found.histogram(engine, &data)?;
     let ([min, max, mean, std], [nan, inf, zeros]) = (found.summary().map(number), found.counts().map(count));
     terminal::print(|out| {
         let order = if header.order() == Order::C { ", C order" } else { "" };
-        writeln!(out, "{STRONG}{}{STRONG:#}: {header}{order}, {}", plain(name), terminal::size(header.bytes()))?;
+        let (kind, size) = (tensor.encoding.describe(header), terminal::size(tensor.elements().header.bytes()));
+        writeln!(out, "{STRONG}{}{STRONG:#}: {kind}{order}, {size}", plain(name))?;
         writeln!(out, "  values      {}: {zeros} zero, {nan} NaN, {inf} infinite", count(header.count()))?;
         writeln!(out, "  range       {min} to {max}\n  mean, std   {mean}, {std}")?;
         show::params(engine, out, tensor, Detail::Abbreviated, "  ")?;

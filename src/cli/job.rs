@@ -2,7 +2,7 @@
 
 use super::options::{Choice, InputOptions, Opened, OutputOptions, ParamsOutput};
 use super::{show, terminal};
-use crate::container::Format;
+use crate::container::{Format, GGUF};
 use crate::convention::Step;
 use crate::engine::{Engine, Output, Region, STANDARD, temporary_file};
 use crate::input::Input;
@@ -13,11 +13,25 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Files {
-    /// A .npy, .npz or .safetensors file, or a model folder
+    /// A .npy, .npz, .safetensors or .gguf file, or a model folder
     #[arg(value_name = "IN", default_value = STANDARD, help_heading = None)]
     pub input: PathBuf,
     #[command(flatten)]
     pub io: Io,
+}
+
+impl Files {
+    /// Whether a model folder is to become a model for llama.cpp.
+    pub fn is_folder_to_gguf(&self) -> Result<bool> {
+        let converts =
+            self.input.is_dir() && self.io.choice.name.tensor.is_none() && self.io.writer.known()? == Some(GGUF);
+        ensure!(!converts || self.io.reader.is_default(), "--input-dtype is for raw and hex input");
+        Ok(converts)
+    }
+
+    pub fn open(&self, engine: &Engine) -> Result<Input> {
+        self.io.reader.open(engine, &self.input, self.io.opened()?)
+    }
 }
 
 #[derive(clap::Args)]
@@ -41,7 +55,7 @@ impl Io {
     /// An array can stay in its pipe if the output need not know what follows it.
     pub fn opened(&self) -> Result<Opened<'_>> {
         let streaming =
-            !self.writer.dry_run && self.choice.is_default() && !self.writer.asked()?.is_some_and(Format::has_names);
+            !self.writer.dry_run && self.choice.is_default() && !self.writer.known()?.is_some_and(Format::has_names);
         Ok(Opened { streaming, ..self.choice.name.opened() })
     }
 
@@ -72,15 +86,19 @@ impl Job<'_> {
         to.replaces_inputs &= self.operands.iter().all(|operand| operand.whole);
         self.selection.check(engine, input.entries.iter().map(|entry| &*entry.name))?;
         let folder = self.paths.iter().any(|path| path.is_dir()) && !input.lone;
-        let named = self.writer.output.is_none() || self.writer.asked()?.is_some();
+        let named = self.writer.output.is_none() || self.writer.known()?.is_some();
         ensure!(
             named || !folder,
             "only quantize and dequantize write model folders; give -o the extension .safetensors or .npz"
         );
+        ensure!(
+            !folder || to.format != GGUF || input.format == GGUF,
+            "only quantize and cast turn a model folder into a GGUF"
+        );
         let rules = Rules::applying(&transform, &self.selection, input.lone);
         let plan = to.plan(engine, &input, &input.entries, &rules, input.lone)?;
         if self.writer.dry_run {
-            list(&plan.steps, &[], plan.size(|index, file| index == 0 || file.follows)?)?;
+            list(&plan.steps, &[], plan.size(|index, file| index == 0 || file.follows || to.split_size.is_some())?)?;
         }
         let any_chosen = transform.only_copies() || input.entries.iter().any(|entry| rules.transforms(entry));
         ensure!(any_chosen, "{}: no tensor is chosen; --dry-run says why, and --include chooses by name", input.label);
@@ -142,7 +160,11 @@ impl Job<'_> {
 pub fn list(steps: &[Step], notes: &[String], size: Option<u64>) -> Result<()> {
     let row = |Step { name, planned, parts, .. }: &Step| {
         let verbatim = parts[0].1.original.is_some().then(|| format!("{} bytes", planned.header.bytes()));
-        vec![name.clone(), verbatim.unwrap_or_else(|| planned.header.to_string()), planned.action.clone()]
+        vec![
+            name.clone(),
+            verbatim.unwrap_or_else(|| planned.encoding.describe(&planned.header)),
+            planned.action.clone(),
+        ]
     };
     terminal::print(|out| {
         terminal::table(out, &["tensor", "output", "action"], 0..0, &Vec::from_iter(steps.iter().map(row)))?;

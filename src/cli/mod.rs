@@ -8,6 +8,7 @@ mod explain;
 mod extremum;
 mod info;
 mod job;
+mod keys;
 mod options;
 mod portion;
 mod print;

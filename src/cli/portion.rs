@@ -25,7 +25,8 @@ impl Portion {
     /// Whether a model folder is to become one. Otherwise it is just a list of tensors.
     pub fn is_model(&self, Files { input, io }: &Files) -> Result<bool> {
         let named_file = |path: &Path| container::of_extension(path).is_some() && self.shard.is_none();
-        let to_file = io.writer.format.is_some() || io.writer.output.as_deref().is_some_and(named_file);
+        let to_file =
+            io.writer.format.or(io.writer.natural).is_some() || io.writer.output.as_deref().is_some_and(named_file);
         let is_model = input.is_dir() && io.choice.name.tensor.is_none() && !to_file;
         ensure!(
             is_model || (self.shard.is_none() && !self.no_shards),
@@ -33,6 +34,7 @@ impl Portion {
         );
         ensure!(!is_model || io.reader.is_default(), "--input-dtype is for raw and hex input");
         ensure!(!is_model || io.writer.name.is_none(), "--name is for a C header; write .h, or leave it out");
+        ensure!(!is_model || io.writer.split_size.is_none(), "--split-size is for GGUF output");
         Ok(is_model)
     }
 

@@ -34,12 +34,13 @@ impl Args {
             write!(out, "{{\"tensors\":[")?;
             for (index, entry) in input.entries.iter().enumerate() {
                 let header = entry.tensor.as_ref().ok().map(|tensor| &tensor.header);
-                let (dtype, shape) = (json!(header.map(|it| it.dtype.name())), json!(header.map(|it| it.shape())));
+                let (dtype, shape) =
+                    (json!(header.and(entry.kind()).map(|(name, _)| name)), json!(header.map(|it| it.shape())));
                 let (comma, name) =
                     (if index > 0 { "," } else { "" }, terminal::safe_json(&json!(entry.name).to_string()));
                 write!(out, "{comma}{{\"name\":{name},\"dtype\":{dtype},\"shape\":{shape},\"values\":")?;
                 match &entry.tensor {
-                    Ok(tensor) => show::values(engine, out, tensor.elements(), Detail::Json, 0)?,
+                    Ok(tensor) => show::values(engine, out, &tensor.numbers(), Detail::Json, 0)?,
                     Err(_) => write!(out, "null")?,
                 }
                 write!(out, "}}")?;

@@ -35,9 +35,9 @@ pub fn input(engine: &Engine, out: &mut dyn Write, input: &Input, detail: Detail
             }
         };
         if described {
-            writeln!(out, "{gap}{STRONG}{name}{}{STRONG:#}", tensor.header)?;
+            writeln!(out, "{gap}{STRONG}{name}{}{STRONG:#}", tensor.encoding.describe(&tensor.header))?;
         }
-        values(engine, out, tensor.elements(), detail, 0)?;
+        values(engine, out, &tensor.numbers(), detail, 0)?;
         writeln!(out)?;
         if described {
             params(engine, out, tensor, detail, "")?;

@@ -6,7 +6,6 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
-use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -79,15 +78,21 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print_unstyled(|out| Ok(writeln!(out, "{}", safe_json(&serde_json::to_string_pretty(value)?))?))
 }
 
-/// Prints `{"tensors": [...]}`, and holds one tensor's value at a time.
-pub fn print_tensors_json(tensors: impl Iterator<Item = Value> + Clone) -> Result<()> {
+/// Prints the fields of `others` and `"tensors": [...]`, and holds one tensor's value at a time.
+pub fn print_tensors_json(others: Option<Value>, tensors: impl Iterator<Item = Value> + Clone) -> Result<()> {
+    #[derive(Serialize)]
+    struct Report<L> {
+        #[serde(flatten)]
+        others: Option<Value>,
+        tensors: L,
+    }
     struct List<I>(I);
     impl<I: Iterator<Item = Value> + Clone> Serialize for List<I> {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             serializer.collect_seq(self.0.clone())
         }
     }
-    print_json(&BTreeMap::from([("tensors", List(tensors))]))
+    print_json(&Report { others, tensors: List(tensors) })
 }
 
 /// JSON may hold DEL and the C1 controls as they are, but a terminal acts on them.

@@ -2,9 +2,9 @@
 
 use super::format::SourceCode;
 use super::{Format, Margins, Part, Piece, Sequence, Writer};
-use crate::encoding::Role;
+use crate::encoding::{Encoding, Role};
 use crate::kernel::decimal;
-use crate::tensor::{Class, DType, Header, Scheme};
+use crate::tensor::{BlockType, Class, DType, Header, Order, Scheme};
 use anyhow::{Result, ensure};
 use std::collections::HashSet;
 use std::fmt::Write;
@@ -13,6 +13,7 @@ pub(super) static FORMAT: Format = Format {
     name: "c",
     extensions: &["h"],
     keeps_order: false,
+    holds_blocks: true,
     reader: None,
     writer: Some(Writer::Sequence(Sequence {
         margins,
@@ -91,6 +92,17 @@ fn description(name: &str, header: &Header, scheme: Option<Scheme>) -> String {
     text
 }
 
+/// The shape of the values that the blocks stand for, and the sizes of the blocks.
+fn block_description(name: &str, part: &Part, block: BlockType) -> String {
+    let values = Header::new(DType::F32, part.shape(), Order::C).expect("the blocks were made from such a tensor");
+    let mut text = description(name, &values, None) + &format!("/* The data is in ggml's {block} blocks. */\n");
+    let count = values.count() / block.values();
+    for (suffix, value) in [("block", block.values()), ("block_bytes", block.bytes()), ("blocks", count)] {
+        _ = writeln!(text, "#define {name}_{suffix} ((size_t){value})");
+    }
+    text
+}
+
 /// C has no 16-bit floats, so those are written as their bits.
 fn written_as(dtype: DType) -> DType {
     if matches!(dtype, DType::F16 | DType::BF16) { DType::U16 } else { dtype }
@@ -99,8 +111,10 @@ fn written_as(dtype: DType) -> DType {
 /// The declaration of a part, behind that of its tensor if it is the first. A 0-d part is a plain constant.
 fn margins(part: &Part, stem: &str) -> Margins {
     let (name, header, scheme) = (tensor_name(part, stem), &part.header, part.encoding.scheme());
-    let described =
-        (part.role == Role::Elements).then(|| description(&name, header, scheme.filter(|_| part.note.is_some())));
+    let described = (part.role == Role::Elements).then(|| match part.encoding {
+        Encoding::Ggml(block) => block_description(&name, part, block),
+        _ => description(&name, header, scheme.filter(|_| part.note.is_some())),
+    });
     let c_type = match written_as(header.dtype) {
         DType::F32 => "float".into(),
         DType::F64 => "double".into(),

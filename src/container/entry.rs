@@ -36,6 +36,8 @@ pub struct Original {
     pub bytes: Array,
     /// The format's own name for the type, and the shape, where its directory has them.
     pub kind: Option<(String, Vec<usize>)>,
+    /// Whether the bytes are codes of a type that cannot be decoded.
+    pub undecoded: bool,
     /// Its name in the directory, and its comment there.
     pub stored_name: String,
     pub comment: String,
@@ -74,6 +76,22 @@ impl Entry {
         self.is(|tensor| tensor.header.dtype.is_float())
     }
 
+    /// Why it is quantized in a way that cannot be decoded, if it is.
+    pub fn undecoded(&self) -> Option<&str> {
+        match &self.tensor {
+            Ok(tensor) => tensor.undecoded(),
+            Err(reason) => self.original.as_ref()?.undecoded.then_some(reason),
+        }
+    }
+
+    /// The name of its type and its shape, as far as they are known.
+    pub fn kind(&self) -> Option<(&str, &[usize])> {
+        match &self.tensor {
+            Ok(tensor) => Some((tensor.encoding.type_name(tensor.header.dtype), tensor.header.shape())),
+            Err(_) => self.original.as_ref()?.kind.as_ref().map(|(dtype, shape)| (&**dtype, &**shape)),
+        }
+    }
+
     pub fn mark(&mut self, auxiliary: Option<Auxiliary>) {
         self.tensor.iter_mut().for_each(|tensor| tensor.auxiliary = auxiliary.clone());
     }
@@ -90,6 +108,15 @@ impl Part {
     pub fn plain(name: String, header: Header) -> Self {
         let (role, encoding) = (Role::Elements, Encoding::Plain);
         Self { tensor_name_len: name.len(), name, role, header, encoding, note: None, original: None }
+    }
+
+    /// The shape of what it stands for, which for blocks is not that of its bytes.
+    pub fn shape(&self) -> Vec<usize> {
+        let mut shape = self.header.shape().to_vec();
+        if let (Encoding::Ggml(block), Some(row)) = (self.encoding, shape.last_mut()) {
+            *row = *row / block.bytes() * block.values();
+        }
+        shape
     }
 
     /// The type of its elements, with the width of the codes if they are any.

@@ -16,6 +16,8 @@ pub struct Format {
     pub extensions: &'static [&'static str],
     /// Whether it can hold a tensor in Fortran order.
     pub keeps_order: bool,
+    /// Whether ggml's blocks mean something in it, and would not pass for plain bytes.
+    pub holds_blocks: bool,
     pub reader: Option<Reader>,
     pub writer: Option<Writer>,
 }
@@ -56,6 +58,11 @@ pub trait Frame: Sync {
     /// What stands around a part's data. It is asked for once, when all of that has been seen.
     fn margins(&self, _part: usize) -> Margins {
         Margins::default()
+    }
+
+    /// How much of the file follows the last part's data, apart from the directory.
+    fn final_padding(&self) -> u64 {
+        0
     }
 
     /// What is written last, and its offset. Without it the file does not open.

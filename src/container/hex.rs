@@ -10,6 +10,7 @@ pub(super) static FORMAT: Format = Format {
     name: "hex",
     extensions: &["hex", "mem"],
     keeps_order: false,
+    holds_blocks: true,
     reader: Some(Reader::Headerless(|engine, text, word| engine.timed(Phase::Spool, || read(engine, &text, word)))),
     writer: Some(Writer::Sequence(Sequence {
         spell: Some(spell),

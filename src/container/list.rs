@@ -1,11 +1,19 @@
 //! All the formats, and how a file's name or first bytes tell which one it has.
 
-use super::{Format, PICKLE, c_header, hex, npy, npz, raw, safetensors, text};
+use super::{Format, PICKLE, c_header, gguf, hex, npy, npz, raw, safetensors, text};
 use anyhow::{Result, bail};
 use std::path::Path;
 
-pub static FORMATS: &[&Format] =
-    &[&npy::FORMAT, &npz::FORMAT, &safetensors::FORMAT, &raw::FORMAT, &hex::FORMAT, &c_header::FORMAT, &text::FORMAT];
+pub static FORMATS: &[&Format] = &[
+    &npy::FORMAT,
+    &npz::FORMAT,
+    &safetensors::FORMAT,
+    &gguf::FORMAT,
+    &raw::FORMAT,
+    &hex::FORMAT,
+    &c_header::FORMAT,
+    &text::FORMAT,
+];
 
 /// The format of a tensor by itself, unless another is asked for.
 pub static LONE: &Format = &npy::FORMAT;
@@ -14,6 +22,8 @@ pub static ARCHIVE: &Format = &npz::FORMAT;
 /// The format of the weights in a model folder.
 pub static SHARD: &Format = &safetensors::FORMAT;
 
+/// The format of llama.cpp's models, and of ggml's blocks unless another is asked for.
+pub static GGUF: &Format = &gguf::FORMAT;
 /// The format of any other file, which is just copied.
 pub static BYTES: &Format = &raw::FORMAT;
 
@@ -21,7 +31,7 @@ pub static BYTES: &Format = &raw::FORMAT;
 pub const MAGIC_LEN: usize = 12;
 
 /// Extensions that promise a format which we do not write.
-const FOREIGN: &str = "arrow bz2 c cc ckpt coe cpp csv engine feather ggml gguf gz h5 hdf5 ihex jpeg jpg json \
+const FOREIGN: &str = "arrow bz2 c cc ckpt coe cpp csv engine feather ggml gz h5 hdf5 ihex jpeg jpg json \
     keras mat mif mlmodel msgpack onnx ort parquet pb pickle pkl png pt pte pth tar tflite tsv wav xls xlsx xml xz \
     yaml zip zst";
 
@@ -47,7 +57,7 @@ pub fn of_output(path: &Path) -> Result<Option<&'static Format>> {
 
 /// Tells an input's format from its first bytes.
 pub fn sniff(start: &[u8]) -> Result<&'static Format> {
-    const EXPECTED: &str = "expected .npy, .npz or .safetensors";
+    const EXPECTED: &str = "expected .npy, .npz, .safetensors or .gguf";
     if let Some(format) = FORMATS.iter().find(|format| format.recognizes(start)) {
         return Ok(format);
     }
@@ -57,7 +67,9 @@ pub fn sniff(start: &[u8]) -> Result<&'static Format> {
         _ if start.starts_with(b"version http") => {
             bail!("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
         }
-        _ if start.starts_with(b"GGUF") => bail!("this is a GGUF file; {EXPECTED}"),
+        [b'l', b'm', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] | [b'f', b'm', b'g', b'g', ..] => {
+            bail!("this is a GGML file, the format before GGUF; convert the model again from its source")
+        }
         _ => bail!("the format is unknown; {EXPECTED} (raw and hex need --input-format and --input-dtype)"),
     }
 }

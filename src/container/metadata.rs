@@ -8,7 +8,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
-pub struct Metadata(Vec<(String, Arc<Value>)>);
+pub struct Metadata {
+    pairs: Vec<(String, Arc<Value>)>,
+    /// Present if it was read from a GGUF file.
+    pub framing: Option<Framing>,
+}
+
+/// What GGUF's writers differ in, for giving a file back byte for byte.
+#[derive(Clone, Copy)]
+pub struct Framing {
+    pub version: u32,
+    /// Whether the end of the file is aligned too.
+    pub padded: bool,
+}
+
+impl Framing {
+    /// As llama.cpp writes files.
+    pub const USUAL: Self = Self { version: 3, padded: true };
+}
 
 #[derive(Clone, PartialEq)]
 pub enum Value {
@@ -16,13 +33,63 @@ pub enum Value {
     Text(Vec<u8>),
     /// One little-endian number or bool.
     Number(DType, Vec<u8>),
+    List(List),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum List {
+    Texts(Texts),
+    Numbers(DType, Vec<u8>),
+    Lists(Vec<List>),
+}
+
+/// Strings in one allocation, since a tokenizer has several hundred thousand.
+#[derive(Clone, Default, PartialEq)]
+pub struct Texts {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Texts {
+    /// Adds the string that `pieces` make together.
+    pub fn push(&mut self, pieces: &[&[u8]]) {
+        pieces.iter().for_each(|piece| self.bytes.extend_from_slice(piece));
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.ends.len())
+            .map(|at| &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]])
+    }
+}
+
+impl List {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Texts(texts) => texts.ends.len(),
+            Self::Numbers(dtype, bytes) => bytes.len() / dtype.size(),
+            Self::Lists(lists) => lists.len(),
+        }
+    }
+
+    pub fn items(&self) -> Box<dyn Iterator<Item = Value> + '_> {
+        match self {
+            Self::Texts(texts) => Box::new(texts.iter().map(|text| Value::Text(text.into()))),
+            Self::Numbers(dtype, bytes) => {
+                Box::new(bytes.chunks(dtype.size()).map(|x| Value::Number(*dtype, x.into())))
+            }
+            Self::Lists(lists) => Box::new(lists.iter().cloned().map(Value::List)),
+        }
+    }
 }
 
 impl Value {
-    pub fn to_text(&self) -> Cow<'_, str> {
+    /// A list has none.
+    pub fn to_text(&self) -> Option<Cow<'_, str>> {
         match self {
-            Self::Text(bytes) => String::from_utf8_lossy(bytes),
-            Self::Number(dtype, bytes) => decimal::to_string(*dtype, bytes).into(),
+            Self::Text(bytes) => Some(String::from_utf8_lossy(bytes)),
+            Self::Number(dtype, bytes) => Some(decimal::to_string(*dtype, bytes).into()),
+            Self::List(_) => None,
         }
     }
 }
@@ -33,23 +100,67 @@ impl From<&str> for Value {
     }
 }
 
+impl From<bool> for Value {
+    fn from(value: bool) -> Self {
+        Self::Number(DType::Bool, vec![value.into()])
+    }
+}
+
+macro_rules! from_numbers {
+    ($($type:ty: $dtype:ident),*) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self::Number(DType::$dtype, value.to_le_bytes().into())
+            }
+        }
+    )*};
+}
+from_numbers!(u16: U16, i32: I32, u32: U32, f32: F32);
+
 impl Metadata {
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| &**value)
+        self.iter().find_map(|(own, value)| (own == key).then_some(value))
+    }
+
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.to_text()
+    }
+
+    /// A whole number that is not negative. Of a list, which has one for each layer, it is the first.
+    pub fn natural(&self, key: &str) -> Option<usize> {
+        match self.get(key)? {
+            Value::List(list) => list.items().next()?.to_text()?.parse().ok(),
+            value => value.to_text()?.parse().ok(),
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
+        self.pairs.iter().map(|(key, value)| (&**key, &**value))
     }
 
     /// The key moves to the end.
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.0.retain(|(own, _)| own != key);
-        self.0.push((key.into(), Arc::new(value.into())));
+        self.remove(key);
+        self.pairs.push((key.into(), Arc::new(value.into())));
     }
 
-    /// For the formats whose metadata is a map of strings. It is sorted, since their writers keep no order.
+    pub fn remove(&mut self, key: &str) {
+        self.pairs.retain(|(own, _)| own != key);
+    }
+
+    /// For the formats whose metadata is a map of strings, where lists have no place. It is sorted, since their
+    /// writers keep no order.
     pub fn to_strings(&self) -> BTreeMap<String, String> {
-        self.0.iter().map(|(key, value)| (key.clone(), value.to_text().into())).collect()
+        self.iter().filter_map(|(key, value)| Some((key.into(), value.to_text()?.into()))).collect()
     }
 
     pub fn of_strings(strings: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self(strings.into_iter().map(|(key, text)| (key, Arc::new(Value::Text(text.into())))).collect())
+        strings.into_iter().map(|(key, text)| (key, Value::Text(text.into()))).collect()
+    }
+}
+
+impl FromIterator<(String, Value)> for Metadata {
+    fn from_iter<I: IntoIterator<Item = (String, Value)>>(pairs: I) -> Self {
+        Self { pairs: pairs.into_iter().map(|(key, value)| (key, Arc::new(value))).collect(), framing: None }
     }
 }

@@ -6,6 +6,7 @@
 mod c_header;
 mod entry;
 mod format;
+mod gguf;
 mod hex;
 mod list;
 mod metadata;
@@ -17,5 +18,5 @@ mod text;
 
 pub use entry::{Contents, Entry, NOTE, Original, Part, ensure_unique};
 pub use format::{Format, Frame, Layout, Margins, PICKLE, Piece, Reader, Sequence, Writer};
-pub use list::{ARCHIVE, BYTES, FORMATS, LONE, MAGIC_LEN, SHARD, of_extension, of_output, sniff};
-pub use metadata::{Metadata, Value};
+pub use list::{ARCHIVE, BYTES, FORMATS, GGUF, LONE, MAGIC_LEN, SHARD, of_extension, of_output, sniff};
+pub use metadata::{Framing, List, Metadata, Texts, Value};

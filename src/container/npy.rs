@@ -11,6 +11,7 @@ pub(super) static FORMAT: Format = Format {
     name: "npy",
     extensions: &["npy"],
     keeps_order: true,
+    holds_blocks: false,
     reader: Some(Reader::Arrays {
         recognizes: |start| start.starts_with(MAGIC),
         take_header: |stream| {

@@ -23,6 +23,7 @@ pub(super) static FORMAT: Format = Format {
     name: "npz",
     extensions: &["npz"],
     keeps_order: true,
+    holds_blocks: false,
     reader: Some(Reader::Container {
         recognizes: |start| matches!(start, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]),
         read,
@@ -126,7 +127,8 @@ impl Member {
             Err(error) => Err(error.to_string()),
         };
         let bytes = array(Header::flat(DType::U8, self.size), false);
-        let original = Original { format: FORMAT.name, bytes, kind: None, stored_name, comment: comment.into() };
+        let original =
+            Original { format: FORMAT.name, bytes, kind: None, undecoded: false, stored_name, comment: comment.into() };
         Ok(Entry { name, tensor, original: Some(original.into()) })
     }
 }

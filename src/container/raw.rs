@@ -10,6 +10,7 @@ pub(super) static FORMAT: Format = Format {
     name: "raw",
     extensions: &["bin", "raw"],
     keeps_order: false,
+    holds_blocks: true,
     reader: Some(Reader::Headerless(read)),
     writer: Some(Writer::Sequence(Sequence { packs: true, ..Sequence::BARE })),
 };

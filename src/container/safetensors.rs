@@ -15,6 +15,7 @@ pub(super) static FORMAT: Format = Format {
     name: "safetensors",
     extensions: &["safetensors"],
     keeps_order: false,
+    holds_blocks: false,
     reader: Some(Reader::Container {
         // JSON may start with white space. Unlike text, the length before it has zeros in its high bytes.
         recognizes: |start| matches!(start.get(4..9), Some([.., b'{'] | [0, 0, 0, 0, b' ' | b'\t' | b'\n' | b'\r'])),
@@ -105,7 +106,8 @@ fn entry(name: String, Record { dtype, shape, .. }: Record, stored: Region, file
     let Some(dtype) = DType::ALL.into_iter().find(|known| known.short_name().eq_ignore_ascii_case(&dtype)) else {
         let (tensor, bytes) = (Err(format!("the type {dtype} is not supported")), Data::of_bytes(stored, label).into());
         let (kind, stored_name) = (Some((dtype.into(), shape.into())), name.clone());
-        let original = Original { format: FORMAT.name, bytes, kind, stored_name, comment: String::new() };
+        let original =
+            Original { format: FORMAT.name, bytes, kind, undecoded: false, stored_name, comment: String::new() };
         return Ok(Entry { name, tensor, original: Some(original.into()) });
     };
     if count(&shape).and_then(|count| count.checked_mul(dtype.size() as u64)) != Some(stored.len() as u64) {

@@ -7,6 +7,7 @@ pub(super) static FORMAT: Format = Format {
     name: "text",
     extensions: &["txt"],
     keeps_order: false,
+    holds_blocks: false,
     reader: None,
     writer: Some(Writer::Sequence(Sequence { spell: Some(spell), size: |_| None, ..Sequence::BARE })),
 };

@@ -8,8 +8,10 @@ mod archive;
 pub mod compressed_tensors;
 pub mod foreign;
 pub mod own;
+mod split;
 mod step;
 mod targets;
 
 pub use archive::Archive;
+pub use split::Split;
 pub use step::Step;

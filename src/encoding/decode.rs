@@ -1,7 +1,7 @@
 //! From codes back to values. The values are an [`Array`] like any other, which is decoded a range at a time as it is
 //! read. So every command that takes values can take them from codes, with no copy in between.
 
-use super::{Expansion, Parameters, Tensor};
+use super::{Expansion, Parameters, Tensor, blocks};
 use crate::engine::{Array, Buffer, Data, Engine};
 use crate::kernel::{Working, with_real};
 use crate::tensor::{CodeType, DType, Grouping, Header, Precision, Spread};
@@ -29,6 +29,11 @@ impl Decoder {
     /// The values of `codes`, if they were the elements of `model`.
     pub fn values_like(&self, codes: &Array, model: &Tensor) -> Result<Array> {
         let (header, storage) = (&model.header, model.header.dtype);
+        if let Some(block) = model.encoding.block() {
+            let unasked = self.given.is_none() && self.precision != Some(Precision::Double);
+            ensure!(unasked, "{}: {block} has its own scales, and is decoded in single precision", model.label());
+            return Ok(blocks::values(block, codes, header).converted(self.dtype.unwrap_or(DType::F32)));
+        }
         let plan = || {
             ensure!(storage.is_integer(), "expected integer codes, found {storage}");
             let parameters = self.given.clone().or_else(|| Parameters::of(model));

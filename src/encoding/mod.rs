@@ -3,6 +3,7 @@
 //! This module knows what the planes mean, and turns them back into values a range at a time. It knows nothing of files
 //! or names, so an encoding works alike in every format. A [`Planned`] tensor is the same thing on its way out.
 
+mod blocks;
 mod decode;
 mod packing;
 mod parameters;

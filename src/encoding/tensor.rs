@@ -2,7 +2,7 @@
 
 use super::{Planes, Role};
 use crate::engine::{Array, Data};
-use crate::tensor::{Header, Order, Scheme};
+use crate::tensor::{BlockType, DType, Header, Order, Scheme};
 use anyhow::{Result, ensure};
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ pub enum Encoding {
     Plain,
     /// The elements are codes, with a scale and perhaps a zero point for each group.
     Scaled(Scheme),
+    /// The elements are the bytes of ggml's blocks, row by row. The tensor's header is that of the float32 values.
+    Ggml(BlockType),
 }
 
 /// Why a plain tensor's elements are not values in their own right.
@@ -37,6 +39,20 @@ impl Encoding {
     pub fn scheme(self) -> Option<Scheme> {
         if let Self::Scaled(scheme) = self { Some(scheme) } else { None }
     }
+
+    pub fn block(self) -> Option<BlockType> {
+        if let Self::Ggml(block) = self { Some(block) } else { None }
+    }
+
+    /// What the type of a tensor is called whose header has `dtype`.
+    pub fn type_name(self, dtype: DType) -> &'static str {
+        self.block().map_or(dtype.name(), BlockType::name)
+    }
+
+    /// The type, the shape and any unusual order of a tensor.
+    pub fn describe(self, header: &Header) -> String {
+        header.to_string().replacen(header.dtype.name(), self.type_name(header.dtype), 1)
+    }
 }
 
 impl From<Array> for Tensor {
@@ -52,6 +68,11 @@ impl From<Array> for Tensor {
 }
 
 impl Tensor {
+    pub fn of_blocks(block: BlockType, shape: &[usize], blocks: Array) -> Result<Self> {
+        let header = Header::new(DType::F32, shape.into(), Order::C)?;
+        Ok(Self { header, encoding: Encoding::Ggml(block), ..blocks.reshaped(block.stored(shape)?.shape())?.into() })
+    }
+
     pub fn elements(&self) -> &Array {
         &self.planes[Role::Elements]
     }

@@ -10,6 +10,8 @@ use std::sync::Mutex;
 /// threads, so that sums over chunks are too.
 pub const CHUNK: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
+/// Up to this size the allocator is quicker than a pool that all threads share.
+const SMALL: usize = 8192;
 static POOL: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 /// `count` zeros, in huge pages if they fill some.
@@ -30,17 +32,21 @@ pub struct Buffer<T = u8> {
 impl<T: Pod> Buffer<T> {
     pub fn new(count: usize) -> Self {
         let len = count * size_of::<T>();
-        if len == 0 {
-            return Self { memory: Vec::new(), start: 0, len, values: PhantomData };
+        if len <= SMALL {
+            let memory = vec![0; if len == 0 { 0 } else { len + CACHE_LINE }];
+            return Self::within(memory, CACHE_LINE, len);
         }
         // Sizes come in classes, so that tensors of many sizes share a few buffers.
-        let class = len.max(4096).next_power_of_two();
+        let class = len.next_power_of_two();
         let alignment = if class >= os::HUGE_PAGE / 2 { os::HUGE_PAGE } else { CACHE_LINE };
         let capacity = class.max(alignment) + alignment;
         let mut pool = lock(&POOL);
         let used = pool.iter().rposition(|memory| memory.len() == capacity).map(|index| pool.remove(index));
         drop(pool);
-        let memory = used.unwrap_or_else(|| zeros(capacity));
+        Self::within(used.unwrap_or_else(|| zeros(capacity)), alignment, len)
+    }
+
+    fn within(memory: Vec<u8>, alignment: usize, len: usize) -> Self {
         Self { start: memory.as_ptr().addr().wrapping_neg() & (alignment - 1), memory, len, values: PhantomData }
     }
 
@@ -71,7 +77,7 @@ impl<T: Pod> DerefMut for Buffer<T> {
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        if self.len > 0 {
+        if self.len > SMALL {
             lock(&POOL).push(std::mem::take(&mut self.memory));
         }
     }

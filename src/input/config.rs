@@ -40,6 +40,11 @@ impl Config {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// An empty one if there is no such file.
+    pub fn read_if_any(engine: &Engine, path: &Path) -> Result<Self> {
+        if path.symlink_metadata().is_ok() { Self::read(engine, path) } else { Ok(Self::default()) }
+    }
+
     fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         let (mut json, mut config) = (Jiter::new(text.as_bytes()).with_allow_inf_nan(), Self::default());
@@ -47,7 +52,7 @@ impl Config {
             let mut next = json.next_object()?.map(String::from);
             while let Some(key) = next {
                 let start = json.current_index();
-                // Python's transformers uses 10^30 for "no limit", which is too large for an integer here.
+                // transformers uses 10^30 for "no limit", which is too large for an integer here.
                 let value = json.clone().next_value().map_or(Value::Null, |value| to_value(&value));
                 json.next_skip()?;
                 config.0.push(Field { key, value, text: text[start..json.current_index()].trim().into() });
@@ -62,6 +67,10 @@ impl Config {
     /// Null if the key is missing. Of a repeated key the last counts, as in Python.
     pub fn get(&self, key: &str) -> &Value {
         self.0.iter().rfind(|field| field.key == key).map_or(&Value::Null, |field| &field.value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.0.iter().map(|field| (&*field.key, &field.value))
     }
 
     pub fn set(&mut self, key: &str, value: Value) {

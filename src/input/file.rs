@@ -76,7 +76,8 @@ impl Input {
             }
             Ok(input)
         };
-        engine.timed(Phase::Open, open).with_context(|| label.clone())
+        let whole = || open().and_then(|mut input: Self| input.join_parts(engine, path).map(|()| input));
+        engine.timed(Phase::Open, whole).with_context(|| label.clone())
     }
 
     pub fn of_region(
@@ -154,8 +155,11 @@ impl Input {
     }
 
     /// Why some of its tensors are codes that cannot be decoded, if any are.
-    pub fn undecoded(&self) -> Option<&str> {
-        self.entries.iter().find_map(|entry| entry.tensor.as_ref().ok()?.undecoded())
+    pub fn undecoded(&self) -> Option<String> {
+        self.entries.iter().find_map(|entry| match entry.undecoded()? {
+            reason if entry.tensor.is_ok() => Some(reason.into()),
+            reason => Some(format!("{}: {}: {reason}", self.label, entry.name)),
+        })
     }
 
     /// Gives a flat raw or hex input the shape of `other`, if that has as many elements.

@@ -86,7 +86,7 @@ impl Folder {
             None => (entries, None),
         };
         let input = Input::new(label, SHARD, entries, shards.first().map(|shard| shard.1.clone()).unwrap_or_default());
-        let undecoded = undecoded.or(input.undecoded().map(String::from));
+        let undecoded = undecoded.or(input.undecoded());
         Ok(Self { path: path.into(), config, index, shards, homes, undecoded, input })
     }
 

@@ -5,6 +5,7 @@ mod config;
 mod file;
 mod folder;
 mod headerless;
+mod parts;
 
 pub use config::Config;
 pub use file::{Input, Reading};

@@ -8,6 +8,7 @@
 mod convert;
 pub mod decimal;
 mod elementwise;
+pub mod ggml;
 mod histogram;
 mod intrinsics;
 mod isa;

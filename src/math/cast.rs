@@ -23,7 +23,7 @@ impl Transform for Cast {
         self.0.is_none()
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
         match self.0.map(|dtype| tensor.plain().map(|values| (values, dtype))).transpose()? {
             Some((values, dtype)) if dtype != values.header.dtype => {
                 Planned::plain(format!("cast to {dtype}"), values.converted(dtype))

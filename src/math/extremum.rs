@@ -57,7 +57,7 @@ impl Transform for WithNumber {
         UNLESS_FLOATING
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
         let number = self.1.to_tensor(self.0, tensor.header.dtype).with_context(|| tensor.label())?;
         extremum_of_tensors(self.0, tensor, &number)
     }
@@ -73,7 +73,7 @@ impl Transform for WithTensor {
         &[]
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
         extremum_of_tensors(self.which, tensor, &self.other)
     }
 }

@@ -22,7 +22,7 @@ impl Transform for Round {
         UNLESS_FLOATING
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
         let (this, values) = (*self, tensor.plain()?);
         if !values.header.dtype.is_float() {
             return Planned::copy("copy (already whole)".into(), tensor);

@@ -32,9 +32,9 @@ impl Transform for Restore {
         self.0.drops(tensor)
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, name: &str, tensor: &Tensor) -> Result<Planned> {
         let dtype = self.0.dtype.or(tensor.planes.get(Role::Scale).map(|scale| scale.header.dtype));
-        Decoder { dtype, ..Decoder::default() }.plan(tensor)
+        Decoder { dtype, ..Decoder::default() }.plan(name, tensor)
     }
 }
 

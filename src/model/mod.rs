@@ -4,6 +4,7 @@
 mod conversion;
 mod extras;
 mod family;
+pub mod gguf;
 mod scheme;
 
 pub use conversion::Conversion;

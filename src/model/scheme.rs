@@ -107,7 +107,7 @@ impl Transform for WeightScheme {
         &[]
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, name: &str, tensor: &Tensor) -> Result<Planned> {
         let bits = self.bits;
         let (rows, columns, per_word) = (tensor.header.shape()[0], tensor.header.shape()[1], 32 / bits as usize);
         let block = self.block.map_or(columns.max(1), NonZeroUsize::get);
@@ -137,6 +137,6 @@ impl Transform for WeightScheme {
             ..self.request.clone()
         };
         let quantizer = request.check_with(Style { full_range: true, stored, least_scale, ..Style::DEFAULT })?;
-        Ok(Planned { action: format!("quantize to {self}"), ..quantizer.plan(tensor)? })
+        Ok(Planned { action: format!("quantize to {self}"), ..quantizer.plan(name, tensor)? })
     }
 }

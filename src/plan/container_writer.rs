@@ -13,9 +13,10 @@ pub(super) struct ContainerWriter<'a> {
     space: Result<&'a Space, Space>,
 }
 
-/// Where the last part's data ends.
+/// Where the last part ends.
 pub(super) fn data_end(layout: &Layout, parts: &[&Part]) -> u64 {
-    parts.iter().zip(&layout.offsets).map(|(part, offset)| offset + part.header.bytes() as u64).max().unwrap_or(0)
+    let ends = parts.iter().zip(&layout.offsets).map(|(part, offset)| offset + part.header.bytes() as u64);
+    ends.max().unwrap_or(0) + layout.frame.final_padding()
 }
 
 impl<'a> ContainerWriter<'a> {

@@ -26,6 +26,8 @@ pub struct Destination {
     pub format: &'static Format,
     pub params: ParamsTo,
     pub pack: bool,
+    /// The most bytes in one file, if the output is to be several.
+    pub split_size: Option<u64>,
     /// What identifiers start with, in place of the file's name.
     pub name: Option<String>,
     /// The inputs that the user named as such, and whether the output is a new version of all that they hold.
@@ -42,7 +44,6 @@ impl Destination {
         let store = |entry: &Entry, planned| Ok(self.store(&entry.name, lone, planned, had_params));
         let steps = rules.steps(engine, &input.label, entries, self.format, store)?;
         self.check(input, &steps)?;
-        self.place.ensure_expendable(engine, self.replaceable())?;
         let mut files = vec![PlannedFile {
             stem: self.stem()?,
             ..PlannedFile::new(&self.place.path, self.format, input.metadata.clone())
@@ -50,10 +51,15 @@ impl Destination {
         if let Some(step) = steps.iter().find(|step| step.planned.encoding.scheme().is_some()) {
             files.extend(self.archive(&step.planned)?);
         }
-        for archive in files[1..].iter().filter(|archive| !archive.follows) {
-            Place::new(&archive.path).ensure_expendable(engine, &self.old_params())?;
+        let mut plan = Plan { files, steps };
+        if let Some(limit) = self.split_size {
+            ensure!(self.place.is_file(), "--split-size writes several files; name them with -o NAME.gguf");
+            plan = plan.split(limit)?;
         }
-        Ok(Plan { files, steps })
+        for (index, file) in plan.files.iter().enumerate().filter(|(_, file)| !file.follows) {
+            Place::new(&file.path).ensure_expendable(engine, &self.replaceable(index))?;
+        }
+        Ok(plan)
     }
 
     fn store(&self, name: &str, lone: bool, planned: Planned, had_params: bool) -> Step {
@@ -91,6 +97,12 @@ impl Destination {
     fn check(&self, input: &Input, steps: &[Step]) -> Result<()> {
         let (format, label, several) = (self.format, &input.label, steps.len() > 1);
         let codes = Vec::from_iter(steps.iter().map(|step| &step.planned).filter(|it| it.encoding.scheme().is_some()));
+        let blocks = steps.iter().find_map(|step| Some((&step.name, step.planned.encoding.block()?)));
+        if let Some((name, block)) = blocks.filter(|_| !format.holds_blocks) {
+            bail!(
+                "{label}: {format} cannot hold the {block} blocks of {name}; write .gguf, .bin, .hex or .h, or dequantize"
+            );
+        }
         if steps.len() != 1 && !format.has_names() {
             let advice = "write .npz or .safetensors, or pick one with --tensor";
             ensure!(input.format == format && format.is_open_ended(), "{label}: {format} holds one tensor; {advice}");
@@ -106,7 +118,8 @@ impl Destination {
             let archive = container::of_output(path)?.is_none_or(|format| format == ARCHIVE);
             ensure!(archive, "--save-params writes a .npz archive; give {} that extension", path.display());
         }
-        ensure!(self.params != ParamsTo::Nowhere || !codes.is_empty(), "{label}: --bare needs quantized input");
+        let quantized = !codes.is_empty() || blocks.is_some();
+        ensure!(self.params != ParamsTo::Nowhere || quantized, "{label}: --bare needs quantized input");
         let packable = matches!(codes[..], [codes] if self.packing(codes).is_some());
         ensure!(!self.pack || packable, "--pack needs raw output and codes of 2 or 4 bits");
         Ok(())
@@ -141,21 +154,29 @@ impl Destination {
         })
     }
 
-    fn replaceable(&self) -> &[PathBuf] {
-        if self.replaces_inputs { &self.inputs } else { &[] }
+    /// The files that have been read, and which the file `index` of a plan may replace all the same.
+    fn replaceable(&self, index: usize) -> Vec<PathBuf> {
+        match index {
+            _ if self.split_size.is_some() => Vec::new(),
+            0 => self.inputs.iter().filter(|_| self.replaces_inputs).cloned().collect(),
+            _ => self.old_params(),
+        }
     }
 
     /// Where earlier parameters of this output would be, unless that is what is being transformed.
     fn old_params(&self) -> Vec<PathBuf> {
-        let places = Archive::places_beside(&self.place.path).filter(|_| self.place.is_file());
+        let places =
+            Archive::places_beside(&self.place.path).filter(|_| self.place.is_file() && self.split_size.is_none());
         places.filter(|path| !Place::new(path).is_among(&self.inputs)).collect()
     }
 
     /// Opens the file `index` of a plan.
     pub fn create(&self, engine: &Engine, index: usize, file: &PlannedFile) -> Result<Output> {
-        match index {
-            0 => self.place.create(engine, self.replaceable()),
-            _ => Place::new(&file.path).create(engine, &self.old_params()).context("the parameters"),
+        let output = Place::new(&file.path).create(engine, &self.replaceable(index));
+        if file.format == self.format && (index == 0 || self.split_size.is_some()) {
+            output
+        } else {
+            output.context("the parameters")
         }
     }
 

@@ -10,6 +10,7 @@ mod rules;
 mod runner;
 mod selection;
 mod sequence_writer;
+mod split;
 mod writer;
 
 pub use destination::{Destination, ParamsTo};

@@ -13,7 +13,7 @@ pub type Exception = (&'static str, fn(&Tensor) -> bool);
 /// A command that turns each tensor into another.
 pub trait Transform: Sync {
     fn exceptions(&self) -> &[Exception];
-    fn plan(&self, tensor: &Tensor) -> Result<Planned>;
+    fn plan(&self, name: &str, tensor: &Tensor) -> Result<Planned>;
 
     /// Whether a tensor among several means nothing once the others are transformed.
     fn drops(&self, _tensor: &Tensor) -> bool {
@@ -91,9 +91,10 @@ impl<'a> Rules<'a> {
         let step = |entry: &Entry| {
             let step = match (self.action(entry), entry.original.as_ref().filter(|it| it.format == format.name)) {
                 (Action::Drop, _) => return Ok(None),
-                (Action::Apply(transform), _) => {
-                    store(entry, transform.plan(&in_order(entry.supported().with_context(|| input.to_owned())?))?)
-                }
+                (Action::Apply(transform), _) => store(
+                    entry,
+                    transform.plan(&entry.name, &in_order(entry.supported().with_context(|| input.to_owned())?))?,
+                ),
                 (Action::Copy(reason), Some(original)) => Step::verbatim(entry, original, format!("copy ({reason})")),
                 (Action::Copy(reason), None) => {
                     let advice =

@@ -16,7 +16,7 @@ impl Transform for Decoder {
         tensor.auxiliary == Some(Auxiliary::Activations)
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
         let values = self.values(tensor)?;
         Planned::plain(format!("dequantize to {}", values.header.dtype), values)
     }

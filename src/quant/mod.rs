@@ -5,6 +5,7 @@ mod calibrate;
 mod damage;
 mod dequantize;
 mod gather;
+pub mod ggml;
 mod long_groups;
 mod quantize;
 mod ranges;

@@ -14,17 +14,22 @@ use bytemuck::{bytes_of, cast_slice};
 use std::ops::Range;
 use std::sync::Arc;
 
+impl Quantizer {
+    /// The tensors that are not worth quantizing, or not fit to be.
+    pub(super) const UNFIT: &[Exception] = &[
+        ("already quantized", Tensor::is_quantized),
+        ("not floating", |tensor| !tensor.header.dtype.is_float()),
+        ("part of a quantization", |tensor| tensor.auxiliary == Some(Auxiliary::Activations)),
+        ("fewer than two dimensions", |tensor| tensor.header.shape().len() < 2),
+    ];
+}
+
 impl Transform for Quantizer {
     fn exceptions(&self) -> &[Exception] {
-        &[
-            ("already quantized", Tensor::is_quantized),
-            ("not floating", |tensor| !tensor.header.dtype.is_float()),
-            ("part of a quantization", |tensor| tensor.auxiliary == Some(Auxiliary::Activations)),
-            ("fewer than two dimensions", |tensor| tensor.header.shape().len() < 2),
-        ]
+        Self::UNFIT
     }
 
-    fn plan(&self, tensor: &Tensor) -> Result<Planned> {
+    fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
         let values = tensor.plain()?.clone();
         if let Some(reason) = tensor.undecoded() {
             bail!("{reason}; quantize the original instead, or --exclude the scales");

@@ -90,6 +90,14 @@ fn refuse(options: &[(&str, bool)], why: impl Fn(&str) -> String) -> Result<()> 
 }
 
 impl Request {
+    /// Whether it asks for nothing, as a type with fixed arithmetic requires.
+    pub fn is_empty(&self) -> bool {
+        let switches = [self.narrow, self.pow2, self.reciprocal, self.zero_point_first, self.saturate];
+        let choices = (self.symmetric, self.calibration, self.mode, self.overflow, self.precision, self.like);
+        let unchosen = matches!((choices, &self.given), ((None, None, None, None, None, None), None));
+        unchosen && !switches.contains(&true) && self.grouping.is_per_tensor()
+    }
+
     fn wraps(&self) -> bool {
         self.overflow == Some(Overflow::Wrap)
     }

@@ -1,11 +1,13 @@
 //! The words that every other module describes a tensor with: its type, shape, order and groups. No data lives here.
 
+mod block_type;
 mod code_type;
 mod dtype;
 mod groups;
 mod header;
 mod spread;
 
+pub use block_type::BlockType;
 pub use code_type::{CodeType, WordType};
 pub use dtype::{Class, DType, Precision};
 pub use groups::{Grouping, Groups, Scheme};

@@ -24,6 +24,23 @@ pub struct OutputOptions {
     /// List what would happen to each tensor, and write nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Split a GGUF into files of at most this size, such as 4G or 500M
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub split_size: Option<u64>,
+    /// The format that the result needs, unless another is asked for.
+    #[arg(skip)]
+    pub natural: Option<&'static Format>,
+}
+
+/// K, M, G and T are powers of 1000, as in llama.cpp, and Ki, Mi, Gi and Ti powers of 1024.
+fn size(text: &str) -> Result<u64> {
+    let text = text.to_ascii_uppercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.strip_suffix('B').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('I').map_or((unit, 1000.0_f64), |prefix| (prefix, 1024.0));
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix);
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).context("expected a size such as 4G or 500M")
 }
 
 #[derive(Default, clap::Args)]
@@ -55,8 +72,13 @@ impl OutputOptions {
         }
     }
 
+    /// The format, as far as it does not depend on the input.
+    pub fn known(&self) -> Result<Option<&'static Format>> {
+        Ok(self.asked()?.or(self.natural))
+    }
+
     pub fn format_for(&self, input: &Input) -> Result<&'static Format> {
-        Ok(self.asked()?.unwrap_or(if input.format.is_container() { input.format } else { LONE }))
+        Ok(self.known()?.unwrap_or(if input.format.is_container() { input.format } else { LONE }))
     }
 
     /// Whether the result is for a person to look at, and so is shown as text.
@@ -77,6 +99,7 @@ impl OutputOptions {
                 .clone()
                 .map_or(if params.bare { ParamsTo::Nowhere } else { ParamsTo::Codes }, ParamsTo::File),
             pack: params.pack,
+            split_size: self.split_size,
             name: self.name.clone(),
             inputs: inputs.iter().map(PathBuf::from).collect(),
             replaces_inputs: input.whole,

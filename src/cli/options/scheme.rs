@@ -6,9 +6,10 @@ use crate::encoding::Parameters;
 use crate::engine::Engine;
 use crate::input::{Input, Reading};
 use crate::kernel::scalar::Rounding;
+use crate::model::gguf::Preset;
 use crate::quant::{Calibration, Overflow, RUNTIMES, Request, Runtime};
 use crate::tensor::{CodeType, Grouping, Precision};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::TypedValueParser;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -109,12 +110,24 @@ enum Nonfinite {
     Saturate,
 }
 
+#[derive(Clone, Copy)]
+enum NamedType {
+    Code(CodeType),
+    Ggml(Preset),
+}
+
+fn named_type(text: &str) -> Result<NamedType> {
+    let presets = Vec::from_iter(Preset::all().map(|preset| preset.name)).join(" ");
+    let code = text.parse().map(NamedType::Code).map_err(|error| anyhow!("{error}, or one of {presets}"));
+    Preset::parse(text).map_or(code, |preset| Ok(NamedType::Ggml(preset)))
+}
+
 // What `quantize` and `calibrate` both take. A doc comment here would replace their descriptions.
 #[derive(clap::Args)]
 pub struct DeriveOptions {
-    /// The code type: int2 to int32, or uint2 to uint16 [default: int8]
-    #[arg(long, value_name = "TYPE")]
-    dtype: Option<CodeType>,
+    /// int2 to int32 or uint2 to uint16; to quantize, also a type or preset of llama.cpp such as Q4_K_M [default: int8]
+    #[arg(long, value_name = "TYPE", value_parser = named_type)]
+    dtype: Option<NamedType>,
     /// Leave the lowest code unused
     #[arg(long)]
     narrow: bool,
@@ -149,9 +162,13 @@ pub struct DeriveOptions {
 const DERIVED: &str = "Derived parameters";
 
 impl DeriveOptions {
+    pub fn preset(&self) -> Option<Preset> {
+        if let Some(NamedType::Ggml(preset)) = self.dtype { Some(preset) } else { None }
+    }
+
     pub fn request(&self) -> Result<Request> {
         Ok(Request {
-            code: self.dtype,
+            code: if let Some(NamedType::Code(code)) = self.dtype { Some(code) } else { None },
             narrow: self.narrow,
             grouping: self.groups.grouping(),
             symmetric: (self.symmetric || self.asymmetric).then_some(self.symmetric),

@@ -1,0 +1,17 @@
+//! Models for llama.cpp: which type each tensor gets, and how a model folder becomes one. The rules, the names and the
+//! keys are those of llama.cpp's `llama-quantize` and `convert_hf_to_gguf.py`, as of build 9222.
+
+mod bpe;
+mod family;
+mod keys;
+mod mixture;
+mod preset;
+mod recipe;
+mod sentencepiece;
+mod tensors;
+mod tokenizer;
+mod vocabulary;
+
+pub use family::{from_folder, tensors_of};
+pub use preset::{Preset, is_model};
+pub use recipe::Recipe;

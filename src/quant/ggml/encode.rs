@@ -1,0 +1,111 @@
+//! The pass that takes a tensor through the block kernels.
+
+use crate::engine::{Array, Buffer, Data, Engine, Pass, Phase, Sink};
+use crate::kernel::ggml::{self, BlockEncoder, LANES, Weighting};
+use crate::kernel::{self, Isa, pieces};
+use crate::tensor::{BlockType, DType};
+use anyhow::{Result, bail};
+use bytemuck::bytes_of;
+use std::ops::Range;
+
+/// No type reaches this far under a float16 scale. Much further out, a search overflows and settles on zeros.
+const BEYOND_ANY_SCALE: f32 = (1 << 30) as f32;
+
+fn first_beyond(isa: Isa, x: &[f32], limit: f32) -> Option<usize> {
+    kernel::first_outside(isa, x, move |x| x.abs().to_bits() > limit.to_bits())
+}
+
+/// The same values, of which reading one that is not finite is an error.
+pub(super) fn finite(values: &Array) -> Array {
+    let dtype = values.header.dtype;
+    values.then(values.header.clone(), move |_, data| {
+        Ok(data.clone().map(dtype, move |engine, mut chunk| {
+            let mut room = Buffer::<f32>::new(chunk.tile_len);
+            chunk.each_tile(chunk.range.clone(), |tile, x, out| {
+                if let Some(at) = first_beyond(engine.isa, kernel::widened(engine.isa, dtype, x, &mut room), f32::MAX) {
+                    let culprit = data.culprit(tile.start + at, dtype, &x[at * dtype.size()..][..dtype.size()]);
+                    bail!("{culprit} would ruin the model");
+                }
+                out.copy_from_slice(x);
+                Ok(())
+            })
+        }))
+    })
+}
+
+/// `importance` has a weight for each column, or a set of those for each matrix of a stack.
+pub(super) fn run(
+    engine: &Engine,
+    block: BlockType,
+    data: &Data,
+    importance: Option<&[f32]>,
+    sink: &Sink,
+) -> Result<()> {
+    let importance = importance.filter(|_| BlockEncoder::is_weighted(block));
+    let (row, pass) = (data.header.shape().last().map_or(1, |&len| len.max(1)), data.pass(Phase::Compute));
+    let by_rows = importance.is_some() && BlockEncoder::needs_rows(block);
+    // A search takes long enough that smaller chunks cost nothing, and they keep many threads busy.
+    let wanted = if BlockEncoder::searches(block, importance.is_some()) { pass.chunk / 4 } else { pass.chunk };
+    let chunk = if by_rows { row * (wanted / row).max(1) } else { wanted };
+    let job = Job { block, data, importance, row, by_rows };
+    engine.run(Pass { chunk, ..pass }, |range| {
+        let mut out = Buffer::new(range.len() / block.values() * block.bytes());
+        job.encode(engine, range.clone(), &mut out)?;
+        sink(range.start / block.values() * block.bytes(), &out)
+    })
+}
+
+struct Job<'a> {
+    block: BlockType,
+    data: &'a Data,
+    importance: Option<&'a [f32]>,
+    row: usize,
+    by_rows: bool,
+}
+
+impl Job<'_> {
+    fn encode(&self, engine: &Engine, range: Range<usize>, out: &mut [u8]) -> Result<()> {
+        let (&Self { block, data, row, .. }, isa, dtype) = (self, engine.isa, self.data.header.dtype);
+        let (batch_len, mut encoder) = (LANES * block.values(), BlockEncoder::new(isa, block));
+        let mut room = Buffer::<f32>::new(if self.by_rows { range.len() } else { batch_len });
+        let mut weights = Buffer::<f32>::new(if self.importance.is_some() { batch_len } else { 0 });
+        data.visit_elements(engine, range.clone(), |mut elements| {
+            let of_rows = match self.by_rows {
+                true => ggml::mean_squares(isa, kernel::widened(isa, dtype, elements.get(&range), &mut room), row),
+                false => Vec::new(),
+            };
+            for (batch, out) in pieces(range.clone(), batch_len).zip(out.chunks_mut(LANES * block.bytes())) {
+                let x = kernel::widened(isa, dtype, elements.tile(&batch), &mut room);
+                let weighting = self.importance.map(|importance| {
+                    let weights = &mut weights[..batch.len()];
+                    self.gather(importance, batch.start, weights);
+                    let of_row = |lane: usize| of_rows.get((batch.start - range.start + lane * block.values()) / row);
+                    Weighting {
+                        importance: weights,
+                        of_rows: std::array::from_fn(|lane| *of_row(lane).unwrap_or(&0.0)),
+                    }
+                });
+                let unfit = first_beyond(isa, x, BEYOND_ANY_SCALE).or_else(|| {
+                    let start = encoder.encode(x, weighting, out)? * block.values();
+                    (start..start + block.values()).max_by_key(|&at| x[at].abs().to_bits())
+                });
+                if let Some(at) = unfit {
+                    let culprit = data.culprit(batch.start + at, DType::F32, bytes_of(&x[at]));
+                    match x[at].is_finite() {
+                        true => bail!("{culprit} needs a scale that overflows the float16 of {block}"),
+                        false => bail!("{culprit} cannot be quantized"),
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The importance of each value from `start` on.
+    fn gather(&self, importance: &[f32], start: usize, out: &mut [f32]) {
+        let (len, per_set) = (self.block.values(), self.data.header.count() / (importance.len() / self.row));
+        for (position, out) in (start..).step_by(len).zip(out.chunks_mut(len)) {
+            out.copy_from_slice(&importance[position / per_set * self.row + position % self.row..][..len]);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! How much each column of a weight matters: llama-imatrix's files, in both formats, or one array for all tensors.
+
+use crate::container::{self, Entry, MAGIC_LEN, Metadata, Value};
+use crate::engine::{Array, Data, Engine, Found, Region, Space};
+use crate::input::Input;
+use crate::tensor::{DType, Header, Order};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+/// The mean square of what each column is multiplied with: `sums` divided by a count for each set of columns.
+#[derive(Clone)]
+pub struct Columns {
+    sums: Array,
+    counts: Vec<f32>,
+}
+
+pub struct Importance {
+    path: PathBuf,
+    named: BTreeMap<String, Columns>,
+    /// For every tensor, if the file has no names.
+    shared: Option<Columns>,
+    dataset: Option<Vec<u8>>,
+    chunks: usize,
+}
+
+impl Columns {
+    pub fn load(&self, engine: &Engine) -> Result<Vec<f32>> {
+        let data = self.sums.in_order(Order::C).open(engine)?;
+        let mut weights: Vec<f32> = data.to_vec(engine, data.header.count())?;
+        for (set, &count) in weights.chunks_mut((data.header.count() / self.counts.len()).max(1)).zip(&self.counts) {
+            // An expert that was never chosen has no statistics.
+            set.iter_mut().for_each(|weight| *weight = if count > 0.0 { *weight / count } else { 1.0 });
+        }
+        let sound = weights.iter().all(|weight| weight.is_finite() && *weight >= 0.0);
+        ensure!(sound, "{}: importance must be finite and not negative", data.label);
+        Ok(weights)
+    }
+}
+
+impl Importance {
+    pub fn read(engine: &Engine, path: &Path) -> Result<Self> {
+        let label = path.display().to_string();
+        let mut this = Self { path: path.into(), named: BTreeMap::new(), shared: None, dataset: None, chunks: 0 };
+        let mut read = || {
+            let file = engine.files_read.open(path, Found::Named).context("cannot open it")?;
+            let region = match file.metadata()?.is_file() {
+                true => Region::of_file(file, &label)?,
+                false => Space::spool_stream(Vec::new(), &file, u64::MAX)?,
+            };
+            if container::sniff(&region.start(MAGIC_LEN)?).is_err() {
+                return this.read_legacy(region, &label).context("it is no importance file, or a truncated one");
+            }
+            let input = Input::of_region(engine, region, &label, None)?;
+            if input.lone {
+                this.shared = Some(Columns { sums: input.only()?.plain()?.clone(), counts: vec![1.0] });
+                return Ok(());
+            }
+            this.read_named(engine, &input)
+        };
+        read().with_context(|| format!("--imatrix {label}")).map(|()| this)
+    }
+
+    fn read_named(&mut self, engine: &Engine, input: &Input) -> Result<()> {
+        let by_name: BTreeMap<&str, &Entry> = input.entries.iter().map(|entry| (&*entry.name, entry)).collect();
+        for (name, sums) in by_name.iter().filter_map(|(name, entry)| Some((name.strip_suffix(".in_sum2")?, entry))) {
+            let counts =
+                by_name.get(&*format!("{name}.counts")).with_context(|| format!("{name}.counts is missing"))?;
+            let (sums, counts) = (sums.supported()?.plain()?.clone(), counts.supported()?.plain()?.open(engine)?);
+            let sets = sums.header.count().checked_div(*sums.header.shape().last().unwrap_or(&1));
+            ensure!(sets.is_some_and(|sets| sets > 0 && sets == counts.header.count()), "{name} has the wrong counts");
+            self.named.insert(name.into(), Columns { sums, counts: counts.to_vec(engine, counts.header.count())? });
+        }
+        ensure!(!self.named.is_empty(), "it holds no importance; llama-imatrix writes such a file");
+        if let Some(Value::List(datasets)) = input.metadata.get("imatrix.datasets")
+            && let Some(Value::Text(first)) = datasets.items().next()
+        {
+            self.dataset = Some(first);
+        }
+        self.chunks = input.metadata.natural("imatrix.chunk_count").unwrap_or(0);
+        Ok(())
+    }
+
+    fn read_legacy(&mut self, mut rest: Region, label: &str) -> Result<()> {
+        fn number(rest: &mut Region) -> Result<usize> {
+            let mut bytes = [0; 4];
+            rest.read_exact(&mut bytes)?;
+            Ok(i32::from_le_bytes(bytes).max(0) as usize)
+        }
+        fn counted(rest: &mut Region, size: usize) -> Result<Region> {
+            let len = number(rest)?.saturating_mul(size);
+            ensure!(len <= rest.len(), "expected {len} more bytes, found {}", rest.len());
+            let taken = rest.slice(0..len);
+            *rest = rest.slice(len..rest.len());
+            Ok(taken)
+        }
+        for _ in 0..number(&mut rest)? {
+            let name = std::io::read_to_string(counted(&mut rest, 1)?)?;
+            let (calls, sums) = (number(&mut rest)?, counted(&mut rest, 4)?);
+            ensure!(!sums.is_empty(), "an entry has no values");
+            let sums =
+                Data::new(Header::flat(DType::F32, sums.len() / 4), format!("{label}: {name}").into(), sums, false);
+            self.named.insert(name, Columns { sums: sums.into(), counts: vec![calls.max(1) as f32] });
+        }
+        ensure!(!self.named.is_empty(), "it has no entries");
+        if !rest.is_empty() {
+            self.chunks = number(&mut rest)?;
+            self.dataset = Some(counted(&mut rest, 1)?.start(usize::MAX)?);
+        }
+        Ok(())
+    }
+
+    /// Makes the entry `name` that of a lone tensor.
+    pub fn pick(&mut self, name: &str) {
+        self.shared = self.shared.take().or_else(|| self.named.remove(name));
+    }
+
+    /// Refuses a file that has nothing to say about these tensors, and warns of one that knows others too.
+    pub fn check(&self, engine: &Engine, entries: &[Entry]) -> Result<()> {
+        let known = entries.iter().filter(|entry| self.named.contains_key(&entry.name)).count();
+        let (path, all) = (self.path.display(), self.named.len());
+        ensure!(
+            known > 0 || self.shared.is_some(),
+            "{path} names no tensor of the input; is it that of another model?"
+        );
+        if known < all && self.shared.is_none() {
+            engine.monitor.warn(format!(
+                "{path} names {} tensors that the input lacks; is it that of another model?",
+                all - known
+            ));
+        }
+        Ok(())
+    }
+
+    /// The columns of the tensor `name`, which has `shape`. One that the file does not name is quantized without.
+    pub(super) fn of(&self, name: &str, shape: &[usize]) -> Result<Option<Columns>> {
+        let Some(columns) = self.shared.as_ref().or(self.named.get(name)) else { return Ok(None) };
+        let (row, sets) = (*shape.last().unwrap_or(&1), shape.iter().rev().skip(2).product::<usize>());
+        let found = columns.sums.header.count();
+        let fits = found == row * sets || (found == row && self.shared.is_some());
+        ensure!(
+            fits || (name.ends_with("token_embd.weight") && self.shared.is_none()),
+            "{} has {found} weights for it, and not {}; is it that of another model?",
+            self.path.display(),
+            row * sets
+        );
+        Ok(fits.then(|| columns.clone()))
+    }
+
+    /// Notes in a model what it was quantized with, as llama-quantize does.
+    pub fn add_to(&self, metadata: &mut Metadata) {
+        let cut = |text: &[u8]| Value::Text(text.iter().copied().take_while(|&byte| byte != 0).take(127).collect());
+        metadata.set("quantize.imatrix.file", cut(self.path.as_os_str().as_encoded_bytes()));
+        self.dataset.iter().for_each(|dataset| metadata.set("quantize.imatrix.dataset", cut(dataset)));
+        metadata.set("quantize.imatrix.entries_count", self.named.len().max(1) as u32);
+        if self.chunks > 0 {
+            metadata.set("quantize.imatrix.chunks_count", self.chunks as u32);
+        }
+    }
+}
