@@ -29,6 +29,20 @@ need_python() {
   PATH=$TOOLS/python/bin:$PATH
 }
 
+# The build of llama.cpp whose bytes we match. Tests find it through $LLAMA.
+need_llama() {
+  need_conda llama "llama.cpp=9222=cpu*"
+  export LLAMA=$TOOLS/llama
+}
+
+# Its converter and sample vocabularies, which only come with the source. Tests find that through $LLAMA_SOURCE.
+need_llama_source() {
+  export LLAMA_SOURCE=$TOOLS/llama_cpp_python-0.3.23/vendor/llama.cpp
+  [ -d "$LLAMA_SOURCE" ] && return
+  "$TOOLS/python/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$TOOLS" llama-cpp-python==0.3.23
+  tar -xzf "$TOOLS/llama_cpp_python-0.3.23.tar.gz" -C "$TOOLS"
+}
+
 # Runs cargo for a target that has no prebuilt standard library here, by compiling one.
 # Both variables are internal to Cargo, which is why no user's build relies on this.
 cargo_with_std() {

@@ -10,9 +10,11 @@ use quantool::encoding::Decoder;
 use quantool::engine::{Backend, Engine, Phase};
 use quantool::input::{Folder, Headerless, Input};
 use quantool::kernel::Isa;
+use quantool::model::gguf::{self, Preset, Recipe};
 use quantool::model::{Conversion, WeightScheme};
-use quantool::plan::Selection;
+use quantool::plan::{Selection, Transform};
 use quantool::quant::Request;
+use quantool::quant::ggml::Importance;
 use quantool::tensor::{DType, Order, WordType};
 use std::alloc::{GlobalAlloc, System};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -149,6 +151,40 @@ fn members_of_parameters() {
 #[test]
 fn safetensors_headers() {
     fuzz_files(&["format-1/inside.safetensors", "kinds/float8.safetensors"]);
+}
+
+#[test]
+fn gguf_headers() {
+    fuzz_files(&["kinds/blocks.gguf"]);
+}
+
+#[test]
+fn gguf_models_and_importance() {
+    let sandbox = Sandbox::with_fixtures();
+    sandbox.run("cast model -o m.gguf");
+    let numbers = |numbers: &[i32]| Vec::from_iter(numbers.iter().flat_map(|number| number.to_le_bytes()));
+    sandbox.write(
+        "i.dat",
+        [numbers(&[1, 19]), b"blk.0.attn_q.weight".into(), numbers(&[2, 32]), numbers(&[1 << 30; 32])].concat(),
+    );
+    let names = ["m.gguf", "i.dat", "model/config.json", "model/tokenizer.json"];
+    let samples = names.map(|name| sandbox.read(name));
+    fuzz(&samples, |engine, index, bytes| {
+        sandbox.write(names[index], bytes);
+        let plan = || {
+            let mut input = match index < 2 {
+                true => Input::open(engine, &sandbox.path("m.gguf"), Default::default())?,
+                false => gguf::from_folder(engine, &Folder::open(engine, &sandbox.path("model"))?, None)?,
+            };
+            let importance = Some(Importance::read(engine, &sandbox.path("i.dat"))?);
+            let recipe = Recipe { importance, ..Recipe::new(Preset::parse("Q4_K_M").unwrap()) };
+            let quantizer = recipe.apply(engine, &mut input, &Selection::default())?;
+            input.entries.iter().try_for_each(|entry| quantizer.plan(&entry.name, entry.supported()?).map(drop))
+        };
+        let outcome = plan();
+        sandbox.write(names[index], &samples[index]);
+        outcome
+    });
 }
 
 #[test]

@@ -120,9 +120,14 @@ impl Job<'_> {
             ensure!(operand.rest(engine)?.is_empty(), "{}: expected one array, found several", operand.label);
         }
         let (sizes, obsolete) = (sizes(&plan), to.obsolete(engine, &plan.files));
-        // Windows cannot replace a file that is still open.
         drop(rules);
-        drop((plan, input, transform, self.operands));
+        // Windows cannot replace a file that is still open. Elsewhere, freeing many tensors would only take time.
+        let work = (plan, input, transform, self.operands);
+        if cfg!(windows) {
+            drop(work)
+        } else {
+            std::mem::forget(work)
+        }
         Output::commit(engine, finished, outputs, &obsolete)?;
         if let Some((mut spool, _)) = shown {
             spool.rewind()?;

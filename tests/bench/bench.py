@@ -52,6 +52,12 @@ def median_ms(job: Callable[[], object], prepare: Callable[[], object] = clear, 
     return statistics.median(times_ms(job, prepare, budget))
 
 
+def once_ms(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return (time.perf_counter() - start) * 1e3
+
+
 def process(*argv: str, stdout: str = os.devnull) -> Callable[[], None]:
     def run() -> None:
         redirect = (os.POSIX_SPAWN_OPEN, 1, stdout, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
@@ -192,8 +198,8 @@ def growth() -> None:
 
 
 def models() -> None:
-    """SmolLM2 and a made-up model ten times its size, beside cp and, if it is on the PATH, llama-quantize."""
-    model, large, gguf = make("model"), make("large-model"), make("model.gguf")
+    """SmolLM2 and a made-up model ten times its size, beside cp."""
+    model, large = make("model"), make("large-model")
     shutil.rmtree("model-int4", ignore_errors=True)
     process(QUANTOOL, "quantize", model, "-o", "model-int4", "--dtype", "int4")()
     os.sync()
@@ -203,7 +209,6 @@ def models() -> None:
         "quantool, back from int4": [QUANTOOL, "dequantize", "model-int4", "-o", "out"],
         "quantool, int8, ten times the size": [QUANTOOL, "quantize", large, "-o", "out"],
         "`cp -r`": ["cp", "-r", model, "out"],
-        "`llama-quantize` to Q8_0": ["llama-quantize", gguf, "out.gguf", "Q8_0", str(os.cpu_count())],
     }
     print("| SmolLM2-135M-Instruct | ms | peak MiB |\n|---|--:|--:|")
     for name, argv in jobs.items():
@@ -213,6 +218,12 @@ def models() -> None:
             )
             print(f"| {name} | {median_ms(timed):.0f} | {int(Path('peak').read_text()) // 1024} |")
     clear()
+
+
+def gguf() -> None:
+    import llama_jobs
+
+    llama_jobs.report(QUANTOOL, median_ms, once_ms)
 
 
 def kernels_of_peers() -> None:
@@ -260,7 +271,7 @@ def draw(results: list[Result], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 16 GiB")
-    parser.add_argument("suites", nargs="*", default=[*SUITES, "interfaces", "growth", "models", "kernels"])
+    parser.add_argument("suites", nargs="*", default=[*SUITES, "interfaces", "growth", "models", "gguf", "kernels"])
     parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--chart", type=Path, help="draw the main suite as this SVG file")
@@ -275,7 +286,7 @@ def main() -> None:
             if chart and suite == "main":
                 draw(results, chart)
         else:
-            others = {"growth": growth, "models": models, "kernels": kernels_of_peers}
+            others = {"growth": growth, "models": models, "gguf": gguf, "kernels": kernels_of_peers}
             interfaces(arguments.only) if suite == "interfaces" else others[suite]()
 
 

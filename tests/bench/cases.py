@@ -55,23 +55,6 @@ def other_model(path: Path) -> None:
     save_file({name: x * x.dtype.type(1.02) for name, x in tensors.items()}, path / "model.safetensors")
 
 
-def as_gguf(path: Path) -> None:
-    """The same tensors, with just enough metadata for llama-quantize."""
-    import gguf
-
-    writer, names = gguf.GGUFWriter(path, "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 30)
-    sizes = {"block_count": 30, "context_length": 8192, "embedding_length": 576, "feed_forward_length": 1536}
-    for key, value in (sizes | {"attention.head_count": 9, "attention.head_count_kv": 3}).items():
-        writer.add_uint32(f"llama.{key}", value)
-    writer.add_layer_norm_rms_eps(1e-5)
-    for name, x in load_file(Path(make("model"), "model.safetensors")).items():
-        data, kind = (x.view("u1"), gguf.GGMLQuantizationType.BF16) if x.ndim > 1 else (x.astype("f4"), None)
-        writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-
-
 ARRAYS: dict[str, Callable[[], np.ndarray]] = {
     "f32": lambda: normal(8192, 8192),
     "other": lambda: normal(8192, 8192, seed=1),
@@ -108,7 +91,6 @@ FILES: dict[str, Callable[[Path], Any]] = {
     "model": smol,
     "other-model": other_model,
     "large-model": ten_times,
-    "model.gguf": as_gguf,
     "unaligned.npy": unaligned,
     "codes.hex": lambda path: path.write_text(np.random.default_rng(0).bytes(1 << 25).hex("\n") + "\n"),
 }

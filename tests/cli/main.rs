@@ -10,6 +10,7 @@ mod containers;
 mod dequantize;
 mod elementwise;
 mod explain;
+mod gguf;
 mod info;
 #[cfg(unix)]
 mod limits;

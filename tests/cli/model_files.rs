@@ -45,7 +45,7 @@ fn links_are_followed_only_within_the_model_or_its_cache() {
          quantool quantize snapshot -o q; find q -type f | LC_ALL=C sort | sed 's/-0.*//'",
     );
     let names =
-        "config.json generation_config.json model model model.safetensors.index.json sub/generation_config.json";
+        "config.json generation_config.json model model model.safetensors.index.json sub/generation_config.json tokenizer.json";
     assert_eq!(listing, String::from_iter(names.split(' ').map(|name| format!("q/{name}\n"))));
     sandbox.write("model/.git/config", "a token");
     for target in ["../x.npy", "../kinds", ".git/config"] {
@@ -70,5 +70,5 @@ fn a_private_file_stays_private() {
 fn an_empty_folder_is_filled_and_not_replaced() {
     let listing =
         Sandbox::with_fixtures().script("mkdir -p q/lost+found; cd q; quantool quantize ../model -o .; ls -A");
-    assert!(listing.contains("config.json") && listing.lines().count() == 6, "{listing}");
+    assert!(listing.contains("config.json") && listing.lines().count() == 7, "{listing}");
 }

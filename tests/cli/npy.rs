@@ -104,7 +104,7 @@ fn an_output_may_replace_its_input_but_not_claim_a_foreign_format() {
     sandbox.save("x.npy", &x);
     sandbox.run("floor x.npy -o x.npy");
     Array::parse(&sandbox.read("x.npy")).assert_is(&x.map("f4", f64::floor));
-    sandbox.refuses("floor x.npy -o y.GGUF", b"", "does not write .gguf");
+    sandbox.refuses("floor x.npy -o y.ONNX", b"", "does not write .onnx");
     sandbox.refuses("floor x.npy -o missing/y.npy", b"", "cannot write missing/y.npy");
     sandbox.refuses("floor x.npy -o .", b"", "is a folder");
 }

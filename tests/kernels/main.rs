@@ -1,5 +1,6 @@
 //! Every kernel on every ISA of this machine, against the plain reference.
 
+mod blocks;
 #[path = "../common/mod.rs"]
 mod common;
 mod conversions;

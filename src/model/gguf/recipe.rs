@@ -114,8 +114,8 @@ impl Recipe {
             targets.insert(entry.name.clone(), target);
         }
         if fallbacks > 0 {
-            let why = "have rows that their type's blocks do not divide, and get a larger type; --dry-run lists them";
-            engine.monitor.warn(format!("{fallbacks} tensors {why}"));
+            let fate = "hold no whole blocks of their type, so they get a larger one; --dry-run lists all types";
+            engine.monitor.warn(format!("the rows of {fallbacks} of the tensors {fate}"));
         }
         Ok(targets)
     }
