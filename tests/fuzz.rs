@@ -13,8 +13,8 @@ use quantool::kernel::Isa;
 use quantool::model::gguf::{self, Preset, Recipe};
 use quantool::model::{Conversion, WeightScheme};
 use quantool::plan::{Selection, Transform};
-use quantool::quant::Request;
-use quantool::quant::ggml::Importance;
+use quantool::quant::Importance;
+use quantool::quant::{Mixed, Request};
 use quantool::tensor::{DType, Order, WordType};
 use std::alloc::{GlobalAlloc, System};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -221,10 +221,10 @@ fn model_configs() {
         sandbox.write(names[index], bytes);
         let outcome = Folder::open(engine, sandbox.path(names[index]).parent().unwrap()).and_then(|folder| {
             read_all(engine, &folder.input)?;
-            let scheme = WeightScheme::new(Request::default(), false)?;
+            let schemes = Mixed::new(Request::default(), Vec::new(), |request, _| WeightScheme::new(request, None))?;
             let conversion = match index < 2 {
-                true => Conversion::quantize(engine, &folder, &scheme, &Selection::default())?,
-                false => Conversion::dequantize(engine, &folder)?,
+                true => Conversion::quantize(engine, &folder, &schemes, &Selection::default(), false)?,
+                false => Conversion::dequantize(engine, &folder, None)?,
             };
             conversion.plan.size(|_, _| true)
         });

@@ -49,7 +49,7 @@ impl Args {
         for input in inputs {
             let before = tensors.len();
             for entry in &input.entries {
-                let counts = input.lone || (entry.is_float() && entry.is(|tensor| tensor.auxiliary.is_none()));
+                let counts = input.lone || (entry.is_wide_float() && entry.is(|tensor| tensor.auxiliary.is_none()));
                 if selection.chooses(&entry.name, counts) {
                     tensors.push(entry.supported().with_context(|| input.label.clone())?.clone());
                 }

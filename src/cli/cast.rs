@@ -2,9 +2,12 @@
 
 use super::job::Files;
 use super::options::{ConversionOptions, ParamsOutput};
+use super::portion::Portion;
 use crate::container::GGUF;
 use crate::engine::Engine;
+use crate::input::Folder;
 use crate::math::Cast;
+use crate::model::Conversion;
 use crate::model::gguf::{self, Preset, Recipe};
 use crate::tensor::DType;
 use anyhow::{Context, Result, ensure};
@@ -25,15 +28,38 @@ pub struct Args {
     params: ParamsOutput,
     #[command(flatten)]
     conversion: ConversionOptions,
+    #[command(flatten)]
+    portion: Portion,
 }
 
 impl Args {
-    pub fn run(self, engine: &Engine) -> Result<()> {
+    pub fn run(self, engine: &Engine) -> Result<Vec<String>> {
+        match self.dtype.filter(|_| self.files.io.writer.output.is_some()) {
+            Some(dtype) if self.portion.is_model(&self.files)? => {
+                ensure!(
+                    self.files.io.choice.is_default(),
+                    "a model folder has one type; leave out --include and --exclude"
+                );
+                let folder = Folder::open(engine, &self.files.input)?;
+                self.portion.write(
+                    engine,
+                    &self.files,
+                    &folder,
+                    Conversion::cast(engine, &folder, dtype)?,
+                    dtype.name(),
+                )
+            }
+            _ => self.to_file(engine).map(|()| Vec::new()),
+        }
+    }
+
+    fn to_file(&self, engine: &Engine) -> Result<()> {
+        self.portion.is_model(&self.files)?;
         let (Files { input: path, io }, paths) = (&self.files, [&*self.files.input]);
         let job = io.job(&self.params, &paths)?;
         ensure!(self.dtype.is_some() || job.selection.is_default(), "--include and --exclude need --dtype");
-        let converted = self.conversion.convert(engine, path, self.files.is_folder_to_gguf()?)?;
-        let mut input = converted.map_or_else(|| self.files.open(engine), Ok)?;
+        let converted = self.conversion.convert(engine, path, self.files.is_folder_to_gguf()?, false)?;
+        let mut input = converted.map_or_else(|| self.files.open(engine, true), Ok)?;
         match self.dtype {
             // llama.cpp needs a model's norms in float32, and its presets see to that.
             Some(dtype) if gguf::is_model(&input.metadata) && io.writer.format_for(&input)? == GGUF => {

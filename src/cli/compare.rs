@@ -1,7 +1,10 @@
 //! `compare`.
 
+use super::fold::{Fold, Folding};
+use super::keys;
 use super::options::{Choice, InputOptions};
 use super::terminal::{self, BAD, GOOD, count, number, plain};
+use crate::encoding::Tensor;
 use crate::engine::Engine;
 use crate::input::Folder;
 use crate::kernel::Tolerance;
@@ -48,6 +51,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    folding: Folding,
+    #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
     reader: InputOptions,
@@ -58,7 +63,7 @@ impl Args {
         let mut inputs = self.reader.open_all(engine, &[&self.a, &self.b], self.choice.name.opened(), true)?;
         for (own, path) in [&self.a, &self.b].into_iter().enumerate() {
             if path.is_dir() && gguf::is_model(&inputs[1 - own].metadata) {
-                inputs[own].entries = gguf::tensors_of(&Folder::open(engine, path)?)?;
+                inputs[own].entries = gguf::tensors_of(Folder::open(engine, path)?)?;
             }
         }
         self.choice.retain(engine, &mut inputs)?;
@@ -70,10 +75,14 @@ impl Args {
             it.errors.as_ref().map_or(if it.passed { f64::INFINITY } else { -f64::INFINITY }, |errors| errors.sqnr_db)
         };
         all.sort_by(|a, b| a.passed.cmp(&b.passed).then(sqnr(a).total_cmp(&sqnr(b))));
+        // Codes are not expected to equal what they were made from, so without a limit that is no failure to show.
+        let quantized = [0, 1].map(|side| inputs[side].entries.iter().any(|entry| entry.is(Tensor::is_quantized)));
+        let unjudged = quantized[0] != quantized[1] && (self.atol, self.rtol, self.min_sqnr) == (None, None, None);
+        let sizes = (quantized != [false; 2]).then(|| [0, 1].map(|side| keys::size_of_all(&inputs[side].entries)));
         match &all[..] {
             _ if self.json => terminal::print_tensors_json(None, all.iter().map(to_json)),
             [only] => terminal::print(|out| describe(out, only, self.min_sqnr)),
-            _ => terminal::print(|out| tabulate(out, &all)),
+            _ => terminal::print(|out| tabulate(out, &all, self.folding, unjudged, sizes)),
         }?;
         Ok(all.iter().all(|comparison| comparison.passed))
     }
@@ -101,7 +110,8 @@ fn verdict(passed: bool) -> String {
 
 fn describe(out: &mut dyn Write, comparison: &Comparison, min_sqnr: Option<f64>) -> Result<()> {
     let (verdict, problem) = (verdict(comparison.passed), comparison.problem.as_deref().map(plain));
-    let Some(Errors { found, rmse, sqnr_db, cosine, worst_row: (row, row_db), first, histogram }) = &comparison.errors
+    let Some(Errors { found, rmse, sqnr_db, cosine, worst_row: (row, row_db), first, histogram, .. }) =
+        &comparison.errors
     else {
         return Ok(writeln!(out, "{verdict}: {}", problem.unwrap_or("the bytes are the same".into()))?);
     };
@@ -141,8 +151,20 @@ fn describe(out: &mut dyn Write, comparison: &Comparison, min_sqnr: Option<f64>)
     Ok(())
 }
 
-fn tabulate(out: &mut dyn Write, all: &[Comparison]) -> Result<()> {
-    let row = |it: &Comparison| {
+/// `all` has the worst first, and a row of several tensors shows the worst of those.
+fn tabulate(
+    out: &mut dyn Write,
+    all: &[Comparison],
+    folding: Folding,
+    unjudged: bool,
+    sizes: Option<[String; 2]>,
+) -> Result<()> {
+    let unjudged = unjudged
+        && all
+            .iter()
+            .all(|it| it.problem.is_none() && it.errors.as_ref().is_none_or(|it| it.found.nonfinite_mismatches == 0));
+    let row = |Fold { name, items }: Fold<Comparison>| {
+        let it = items[0];
         let figures = it.errors.as_ref().map(|Errors { found, sqnr_db, worst_row, .. }| {
             [
                 format!("{sqnr_db:.2}"),
@@ -152,11 +174,38 @@ fn tabulate(out: &mut dyn Write, all: &[Comparison]) -> Result<()> {
                 count(found.zeroed),
             ]
         });
-        let note = it.problem.clone().unwrap_or(if it.passed { "" } else { "FAIL" }.into());
-        [std::slice::from_ref(&it.name), &figures.unwrap_or_default()[..], &[note]].concat()
+        let note = it.problem.clone().unwrap_or(if it.passed || unjudged { "" } else { "FAIL" }.into());
+        [&[name], &figures.unwrap_or_default()[..], &[note]].concat()
     };
     let headings = ["tensor", "SQNR dB", "worst row", "max error", "differ", "zeroed", ""];
-    terminal::table(out, &headings, 1..6, &Vec::from_iter(all.iter().map(row)))?;
+    folding.table(
+        out,
+        &headings,
+        1..6,
+        &Vec::from_iter(folding.fold(all, |it| (&it.name, it.passed)).into_iter().map(row)),
+    )?;
+    let measured =
+        || all.iter().filter_map(|it| Some((&it.name, it.errors.as_ref()?))).filter(|(_, it)| it.found.max_error > 0.0);
+    if measured().count() > 1 {
+        let [signal, noise] = [0, 1].map(|side| measured().map(|(_, errors)| errors.energies[side]).sum::<f64>());
+        writeln!(
+            out,
+            "\nThe tensors that differ have an SQNR of {:.2} dB together. The worst are:",
+            10.0 * (signal / noise).log10()
+        )?;
+        measured()
+            .take(3)
+            .try_for_each(|(name, errors)| writeln!(out, "  {:.2} dB  {}", errors.sqnr_db, plain(name)))?;
+    }
+    sizes.iter().try_for_each(|[a, b]| writeln!(out, "A has {a}; B has {b}"))?;
     let passed = all.iter().filter(|it| it.passed).count();
+    if unjudged && passed < all.len() {
+        let differing = count(all.len() - passed);
+        return Ok(writeln!(
+            out,
+            "{differing} of {} tensors differ, as codes do; --min-sqnr sets a limit",
+            count(all.len())
+        )?);
+    }
     Ok(writeln!(out, "{}: {} of {} tensors pass", verdict(passed == all.len()), count(passed), count(all.len()))?)
 }

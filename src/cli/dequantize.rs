@@ -45,18 +45,14 @@ impl Args {
         };
         let given = decoder.given.is_some();
         if self.portion.is_model(&self.files)? {
-            let plain = !given
-                && decoder.grouping.is_per_tensor()
-                && precision.is_none()
-                && dtype.is_none()
-                && io.choice.is_default();
-            ensure!(plain, "a model folder is dequantized whole, to its own type; leave out the other options");
+            let plain = !given && decoder.grouping.is_per_tensor() && precision.is_none() && io.choice.is_default();
+            ensure!(plain, "a model folder is dequantized whole; leave out the options other than --dtype");
             let folder = Folder::open(engine, path)?;
             return self.portion.write(
                 engine,
                 &self.files,
                 &folder,
-                Conversion::dequantize(engine, &folder)?,
+                Conversion::dequantize(engine, &folder, dtype)?,
                 "dequantized",
             );
         }

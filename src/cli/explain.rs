@@ -64,7 +64,7 @@ impl Args {
         let explanation = report::explain(engine, x.plain()?, codes.elements(), &given, scheme, self.precision)?;
         if self.json {
             let each = explanation.verdicts.iter().map(|Verdict { candidate, mismatches, .. }| {
-                let runtimes: Vec<&str> = candidate.runtimes().map(|runtime| runtime.name).collect();
+                let runtimes: Vec<&str> = candidate.runtimes(explanation.code).map(|runtime| runtime.name).collect();
                 json!({"flags": candidate.flags(), "mismatches": mismatches, "runtimes": runtimes})
             });
             terminal::print_json(&json!({"count": explanation.count, "candidates": Vec::from_iter(each)}))?;
@@ -118,8 +118,9 @@ fn describe(out: &mut dyn Write, explanation: &Explanation) -> Result<()> {
     let (exact, wrong) =
         explanation.verdicts.split_at(explanation.verdicts.partition_point(|verdict| verdict.mismatches == 0));
     writeln!(out, "{GOOD}All {total} codes match{GOOD:#} {STRONG}{}{STRONG:#}", flags(best))?;
-    let runtimes =
-        Vec::from_iter(exact.iter().flat_map(|verdict| verdict.candidate.runtimes()).map(|runtime| runtime.name));
+    let runtimes = Vec::from_iter(
+        exact.iter().flat_map(|verdict| verdict.candidate.runtimes(explanation.code)).map(|runtime| runtime.name),
+    );
     let agreeing = if runtimes.is_empty() {
         "No runtime that --like knows does this".into()
     } else {

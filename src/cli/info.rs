@@ -1,5 +1,6 @@
 //! `info`.
 
+use super::fold::{Fold, Folding};
 use super::keys;
 use super::options::{Choice, InputOptions, Opened};
 use super::show::{self, Detail};
@@ -22,6 +23,8 @@ pub const EXAMPLES: &str = "Examples:
 pub struct Args {
     #[command(flatten)]
     subject: Subject,
+    #[command(flatten)]
+    folding: Folding,
 }
 
 // What `info` and `print` look at.
@@ -67,17 +70,24 @@ impl Args {
             let whole = is_gguf.then(|| keys::to_json(&input.metadata, &input.entries));
             return terminal::print_tensors_json(whole, measured.map(|(entry, found)| to_json(entry, found)));
         }
-        let rows: Vec<Vec<String>> = measured.map(|(entry, found)| row(entry, found)).collect();
+        let measured = Vec::from_iter(measured);
+        let folds = self.folding.fold(&measured, |(entry, _)| (&entry.name, (keys::type_name(entry), entry.kind())));
+        let rows = Vec::from_iter(folds.into_iter().map(|Fold { name, items }| {
+            row(name, items[0].0, items.iter().filter_map(|(_, found)| *found).reduce(Statistics::joined))
+        }));
         terminal::print(|out| {
             if is_gguf {
                 keys::print_metadata(out, &input.metadata)?;
             }
-            terminal::table(out, &["tensor", "type", "shape", "min", "max", "mean", "std", ""], 3..7, &rows)?;
-            if is_gguf {
+            self.folding.table(out, &["tensor", "type", "shape", "min", "max", "mean", "std", ""], 3..7, &rows)?;
+            if let Some(method) = &input.method {
+                writeln!(out, "\nquantized with {}", plain(method))?;
+            }
+            if is_gguf || input.entries.iter().any(|entry| entry.is(Tensor::is_quantized)) {
                 return keys::print_sizes(out, &input.entries);
             }
-            let size = terminal::size(input.entries.iter().map(Entry::bytes).sum::<usize>());
-            Ok(writeln!(out, "{} tensors, {size}", count(rows.len()))?)
+            let size = terminal::size(input.entries.iter().map(Entry::size).sum::<usize>());
+            Ok(writeln!(out, "{} tensors, {size}", count(input.entries.len()))?)
         })
     }
 }
@@ -103,10 +113,13 @@ fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
     let order = tensor.map(|tensor| if tensor.header.order() == Order::C { "C" } else { "F" });
     let params = tensor.and_then(|tensor| tensor.encoding.scheme().zip(tensor.planes.get(Role::Scale))).map(
         |(scheme, scale)| {
-            let (lo, hi) = scheme.range();
+            let (lo, hi) = match scheme.code.float {
+                Some(float) => (json!(-float.largest()), json!(float.largest())),
+                None => (json!(scheme.range().0), json!(scheme.range().1)),
+            };
             json!({
                 "dtype": scheme.code.to_string(), "lo": lo, "hi": hi,
-                "axis": scheme.grouping.axis, "block": scheme.grouping.block,
+                "axis": scheme.grouping.axis, "block": scheme.grouping.block, "block_rows": scheme.grouping.block_rows,
                 "scale_dtype": scale.header.dtype.name(), "scale_shape": scale.header.shape(),
             })
         },
@@ -118,8 +131,8 @@ fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
     })
 }
 
-fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
-    let (dtype, shape) = entry.kind().map_or(("other", String::new()), |(dtype, shape)| (dtype, bracketed(shape)));
+fn row(name: String, entry: &Entry, found: Option<Statistics>) -> Vec<String> {
+    let shape = entry.kind().map(|(_, shape)| bracketed(shape)).unwrap_or_default();
     let scheme = entry.tensor.as_ref().ok().and_then(|tensor| tensor.encoding.scheme());
     let [nan, inf, _] = found.map_or([0; 3], |found| found.counts());
     let notes = [(nan, "NaN"), (inf, "infinite")]
@@ -128,7 +141,7 @@ fn row(entry: &Entry, found: Option<Statistics>) -> Vec<String> {
         .map(|(n, what)| format!("{} {what}", count(n)));
     let notes =
         Vec::from_iter(scheme.map(|scheme| format!("codes {}", scheme.grouping)).into_iter().chain(notes)).join(", ");
-    let mut row = vec![entry.name.clone(), scheme.map_or(dtype.into(), |scheme| scheme.code.to_string()), shape];
+    let mut row = vec![name, keys::type_name(entry), shape];
     row.extend(found.map_or([f64::NAN; 4], |found| found.summary()).map(number).into_iter().chain([notes]));
     row
 }

@@ -1,5 +1,6 @@
 //! What every command that writes tensors does: open, plan, and then write, show or just list.
 
+use super::fold::Folding;
 use super::options::{Choice, InputOptions, Opened, OutputOptions, ParamsOutput};
 use super::{show, terminal};
 use crate::container::{Format, GGUF};
@@ -29,8 +30,10 @@ impl Files {
         Ok(converts)
     }
 
-    pub fn open(&self, engine: &Engine) -> Result<Input> {
-        self.io.reader.open(engine, &self.input, self.io.opened()?)
+    /// An array may stay in its pipe only if it `may_stream`.
+    pub fn open(&self, engine: &Engine, may_stream: bool) -> Result<Input> {
+        let opened = self.io.opened()?;
+        self.io.reader.open(engine, &self.input, Opened { streaming: opened.streaming && may_stream, ..opened })
     }
 }
 
@@ -89,7 +92,7 @@ impl Job<'_> {
         let named = self.writer.output.is_none() || self.writer.known()?.is_some();
         ensure!(
             named || !folder,
-            "only quantize and dequantize write model folders; give -o the extension .safetensors or .npz"
+            "only quantize, dequantize and cast --dtype write model folders; give -o the extension .safetensors or .npz"
         );
         ensure!(
             !folder || to.format != GGUF || input.format == GGUF,
@@ -98,7 +101,12 @@ impl Job<'_> {
         let rules = Rules::applying(&transform, &self.selection, input.lone);
         let plan = to.plan(engine, &input, &input.entries, &rules, input.lone)?;
         if self.writer.dry_run {
-            list(&plan.steps, &[], plan.size(|index, file| index == 0 || file.follows || to.split_size.is_some())?)?;
+            list(
+                self.writer,
+                &plan.steps,
+                &[],
+                plan.size(|index, file| index == 0 || file.follows || to.split_size.is_some())?,
+            )?;
         }
         let any_chosen = transform.only_copies() || input.entries.iter().any(|entry| rules.transforms(entry));
         ensure!(any_chosen, "{}: no tensor is chosen; --dry-run says why, and --include chooses by name", input.label);
@@ -162,20 +170,25 @@ impl Job<'_> {
 }
 
 /// The listing of `--dry-run`.
-pub fn list(steps: &[Step], notes: &[String], size: Option<u64>) -> Result<()> {
-    let row = |Step { name, planned, parts, .. }: &Step| {
+pub fn list(writer: &OutputOptions, steps: &[Step], notes: &[String], size: Option<u64>) -> Result<()> {
+    let cells = |Step { planned, parts, .. }: &Step| {
         let verbatim = parts[0].1.original.is_some().then(|| format!("{} bytes", planned.header.bytes()));
-        vec![
-            name.clone(),
-            verbatim.unwrap_or_else(|| planned.encoding.describe(&planned.header)),
-            planned.action.clone(),
-        ]
+        [verbatim.unwrap_or_else(|| planned.encoding.describe(&planned.header)), planned.action.clone()]
     };
+    let folding = Folding { all: writer.all };
+    let folds = folding.fold(steps, |step| (&step.name, cells(step)));
+    let rows =
+        Vec::from_iter(folds.into_iter().map(|fold| [fold.name].into_iter().chain(cells(fold.items[0])).collect()));
+    let values: usize =
+        steps.iter().filter(|step| step.parts[0].1.original.is_none()).map(|step| step.planned.header.count()).sum();
+    let bits = size
+        .filter(|_| steps.len() > 1 && values > 0)
+        .map(|size| format!(", {:.2} bits per weight", 8.0 * size as f64 / values as f64));
     terminal::print(|out| {
-        terminal::table(out, &["tensor", "output", "action"], 0..0, &Vec::from_iter(steps.iter().map(row)))?;
+        folding.table(out, &["tensor", "output", "action"], 0..0, &rows)?;
         notes.iter().try_for_each(|note| writeln!(out, "{}", terminal::plain(note)))?;
         let size =
             size.map_or("depends on the values".into(), |size| format!("{size} bytes ({})", terminal::size(size)));
-        Ok(writeln!(out, "output size: {size}")?)
+        Ok(writeln!(out, "output size: {size}{}", bits.unwrap_or_default())?)
     })
 }

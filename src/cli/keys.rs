@@ -1,4 +1,4 @@
-//! What `info` says of a GGUF file as a whole.
+//! What `info` says of a model or a file as a whole.
 
 use super::terminal::{self, count};
 use crate::container::{Entry, Metadata, Value};
@@ -36,7 +36,7 @@ impl Totals {
     fn add(&mut self, entry: &Entry) {
         self.tensors += 1;
         self.values = self.values.saturating_add(entry.kind().map_or(0, |(_, shape)| shape.iter().product()));
-        self.bytes += entry.bytes();
+        self.bytes += entry.size();
     }
 
     fn bits_per_weight(self) -> f64 {
@@ -44,11 +44,17 @@ impl Totals {
     }
 }
 
+/// That of its codes, if it has any.
+pub fn type_name(entry: &Entry) -> String {
+    let scheme = entry.tensor.as_ref().ok().and_then(|tensor| tensor.encoding.scheme());
+    scheme.map_or_else(|| entry.kind().map_or("other", |(name, _)| name).into(), |scheme| scheme.code.to_string())
+}
+
 /// The totals of each type, and of all.
-fn totals(entries: &[Entry]) -> (BTreeMap<&str, Totals>, Totals) {
-    let (mut by_type, mut all): (BTreeMap<&str, Totals>, Totals) = Default::default();
+fn totals(entries: &[Entry]) -> (BTreeMap<String, Totals>, Totals) {
+    let (mut by_type, mut all): (BTreeMap<String, Totals>, Totals) = Default::default();
     for entry in entries {
-        by_type.entry(entry.kind().map_or("other", |(name, _)| name)).or_default().add(entry);
+        by_type.entry(type_name(entry)).or_default().add(entry);
         all.add(entry);
     }
     (by_type, all)
@@ -86,13 +92,19 @@ pub fn print_metadata(out: &mut dyn Write, metadata: &Metadata) -> Result<()> {
     Ok(())
 }
 
+/// The size on disk, and what a weight takes of it.
+pub fn size_of_all(entries: &[Entry]) -> String {
+    let all = totals(entries).1;
+    format!("{}, {:.2} bits per weight", terminal::size(all.bytes), all.bits_per_weight())
+}
+
 pub fn print_sizes(out: &mut dyn Write, entries: &[Entry]) -> Result<()> {
     let (by_type, all) = totals(entries);
-    let row = |(name, it): (&str, Totals)| {
+    let row = |(name, it): (String, Totals)| {
         let bits = if it.values > 0 { format!("{:.2}", it.bits_per_weight()) } else { String::new() };
-        vec![name.into(), count(it.tensors), count(it.values), terminal::size(it.bytes), bits]
+        vec![name, count(it.tensors), count(it.values), terminal::size(it.bytes), bits]
     };
-    let rows = Vec::from_iter(by_type.into_iter().chain([("all", all)]).map(row));
+    let rows = Vec::from_iter(by_type.into_iter().chain([("all".into(), all)]).map(row));
     writeln!(out)?;
     terminal::table(out, &["type", "tensors", "values", "size", "bits per weight"], 1..5, &rows)
 }

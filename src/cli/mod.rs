@@ -6,6 +6,7 @@ mod compare;
 mod dequantize;
 mod explain;
 mod extremum;
+mod fold;
 mod info;
 mod job;
 mod keys;
@@ -154,7 +155,7 @@ impl Command {
             Self::Round(args) => args.run(engine),
             Self::Fmax(args) => args.run(engine, Extremum::Max),
             Self::Fmin(args) => args.run(engine, Extremum::Min),
-            Self::Cast(args) => args.run(engine),
+            Self::Cast(args) => args.run(engine).map(|summary| session.summarize(summary)),
             Self::Info(args) => args.run(engine),
             Self::Print(args) => args.run(engine),
             Self::Vectors(args) => args.run(engine),

@@ -1,14 +1,13 @@
 //! Writing a model folder, or the portion of it that this run is for.
 
 use super::job::{self, Files};
+use super::options::MODELS;
 use crate::container;
 use crate::engine::{Engine, STANDARD};
 use crate::input::Folder;
 use crate::model::{Conversion, Extras};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
-
-pub const MODELS: &str = "Model folders";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = MODELS)]
@@ -52,7 +51,8 @@ impl Portion {
         if files.io.writer.dry_run {
             let whole = self.shard.is_none() && !self.no_shards;
             ensure!(whole, "--dry-run lists the whole model; leave out --shard and --no-shards");
-            return job::list(&conversion.plan.steps, &lines, conversion.plan.size(|_, _| true)?).map(|()| Vec::new());
+            return job::list(&files.io.writer, &conversion.plan.steps, &lines, conversion.plan.size(|_, _| true)?)
+                .map(|()| Vec::new());
         }
         let path =
             files.io.writer.output.as_deref().filter(|&path| path != Path::new(STANDARD) || self.shard.is_some());

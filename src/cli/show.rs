@@ -49,7 +49,7 @@ pub fn input(engine: &Engine, out: &mut dyn Write, input: &Input, detail: Detail
 pub fn params(engine: &Engine, out: &mut dyn Write, tensor: &Tensor, detail: Detail, indent: &str) -> Result<()> {
     let Some(scheme) = tensor.encoding.scheme() else { return Ok(()) };
     writeln!(out, "{indent}codes       {scheme}")?;
-    for (name, role) in [("scale", Role::Scale), ("zero point", Role::ZeroPoint)] {
+    for (name, role) in ["scale", "zero point", "times", "divided by"].into_iter().zip(Role::PARAMETERS) {
         let Some(parameter) = tensor.planes.get(role) else { continue };
         write!(out, "{indent}{name:<12}")?;
         values(engine, out, parameter, detail, indent.len() + 12)?;

@@ -4,7 +4,7 @@ use super::format::SourceCode;
 use super::{Format, Margins, Part, Piece, Sequence, Writer};
 use crate::encoding::{Encoding, Role};
 use crate::kernel::decimal;
-use crate::tensor::{BlockType, Class, DType, Header, Order, Scheme};
+use crate::tensor::{BlockType, Class, CodeType, DType, Header, Order, Scheme};
 use anyhow::{Result, ensure};
 use std::collections::HashSet;
 use std::fmt::Write;
@@ -14,6 +14,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["h"],
     keeps_order: false,
     holds_blocks: true,
+    takes_small: |_| true,
     reader: None,
     writer: Some(Writer::Sequence(Sequence {
         margins,
@@ -82,10 +83,18 @@ fn description(name: &str, header: &Header, scheme: Option<Scheme>) -> String {
         let ((lo, hi), grouping) = (scheme.range(), scheme.grouping);
         let axis =
             if grouping.is_per_tensor() { -1 } else { grouping.axis.unwrap_or(-1).rem_euclid(lens.len() as i64) };
-        _ = writeln!(text, "/* value = (code - zero_point) * scale; {scheme} */");
+        let formula = match scheme.code {
+            CodeType::NVFP4 => "code * (scale * tensor_scale), or scale / global_scale",
+            code if code.float.is_some() => "code * scale",
+            _ => "(code - zero_point) * scale",
+        };
+        _ = writeln!(text, "/* value = {formula}; {scheme} */");
         define(&mut text, "bits", "int32_t", &scheme.code.bits());
-        define(&mut text, "lo", "int32_t", &lo);
-        define(&mut text, "hi", "int32_t", &hi);
+        if scheme.code.float.is_none() {
+            define(&mut text, "lo", "int32_t", &lo);
+            define(&mut text, "hi", "int32_t", &hi);
+        }
+        grouping.block_rows.inspect(|rows| define(&mut text, "block_rows", "int64_t", rows));
         define(&mut text, "axis", "int64_t", &axis);
         define(&mut text, "block", "int64_t", &grouping.block.map_or(0, |size| size.get()));
     }
@@ -103,9 +112,9 @@ fn block_description(name: &str, part: &Part, block: BlockType) -> String {
     text
 }
 
-/// C has no 16-bit floats, so those are written as their bits.
+/// C has no floats of under 32 bits, so those are written as their bits.
 fn written_as(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::U16 } else { dtype }
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::U16 } else { dtype.as_bits() }
 }
 
 /// The declaration of a part, behind that of its tensor if it is the first. A 0-d part is a plain constant.

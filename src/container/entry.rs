@@ -72,8 +72,8 @@ impl Entry {
         self.tensor.as_ref().is_ok_and(test)
     }
 
-    pub fn is_float(&self) -> bool {
-        self.is(|tensor| tensor.header.dtype.is_float())
+    pub fn is_wide_float(&self) -> bool {
+        self.is(|tensor| tensor.header.dtype.is_wide_float())
     }
 
     /// Why it is quantized in a way that cannot be decoded, if it is.
@@ -96,6 +96,12 @@ impl Entry {
         self.tensor.iter_mut().for_each(|tensor| tensor.auxiliary = auxiliary.clone());
     }
 
+    /// The bytes that it takes in its file, with its parameters.
+    pub fn size(&self) -> usize {
+        self.tensor.as_ref().map_or_else(|_| self.bytes(), Tensor::size)
+    }
+
+    /// The bytes of its elements, which is a measure of the work on it.
     pub fn bytes(&self) -> usize {
         match (&self.tensor, &self.original) {
             (Ok(tensor), _) => tensor.elements().header.bytes(),

@@ -2,7 +2,7 @@
 
 use super::{Contents, Metadata, Part};
 use crate::engine::{Engine, Region};
-use crate::tensor::{Header, Order, WordType};
+use crate::tensor::{Header, Order, SmallFloat, WordType};
 use anyhow::Result;
 use std::borrow::Cow;
 use std::fmt;
@@ -18,6 +18,8 @@ pub struct Format {
     pub keeps_order: bool,
     /// Whether ggml's blocks mean something in it, and would not pass for plain bytes.
     pub holds_blocks: bool,
+    /// Whether a reader could tell that bytes are this small float, or would not ask the file for their type anyway.
+    pub takes_small: fn(SmallFloat) -> bool,
     pub reader: Option<Reader>,
     pub writer: Option<Writer>,
 }

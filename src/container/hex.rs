@@ -11,6 +11,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["hex", "mem"],
     keeps_order: false,
     holds_blocks: true,
+    takes_small: |_| true,
     reader: Some(Reader::Headerless(|engine, text, word| engine.timed(Phase::Spool, || read(engine, &text, word)))),
     writer: Some(Writer::Sequence(Sequence {
         spell: Some(spell),

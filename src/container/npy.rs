@@ -2,7 +2,7 @@
 
 use super::{Contents, Entry, Format, Margins, Reader, Sequence, Writer};
 use crate::engine::{Array, Data, Engine, Region, truncated};
-use crate::tensor::{Class, DType, Header, Order};
+use crate::tensor::{Class, DType, Header, Order, SmallFloat};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use npyz::{Endianness, NpyHeader, TypeChar};
 use std::{collections::HashMap, fmt, io::Read};
@@ -12,6 +12,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["npy"],
     keeps_order: true,
     holds_blocks: false,
+    takes_small: |_| false,
     reader: Some(Reader::Arrays {
         recognizes: |start| start.starts_with(MAGIC),
         take_header: |stream| {
@@ -111,8 +112,11 @@ fn refused(kind: &str) -> Error {
 fn parse_dictionary(text: &[u8]) -> Result<Parsed> {
     let mut dictionary = guard(text)?;
     // npyz knows fewer spellings of a type than NumPy: not `f4`, `=f4` or Python 2's `|O8`.
+    let mut small = SmallFloat::Unnamed;
     if let Some(at) = descr_value(&dictionary).map(|quote| quote + 1) {
         match dictionary[at..] {
+            // This is how ml_dtypes saves its one 8-bit float that has a name of its own.
+            [b'<' | b'|', b'f', b'1', b'\'' | b'"', ..] => (small, dictionary[at + 1]) = (SmallFloat::E5M2, b'V'),
             [b'|', b'O', ..] => return Err(refused("object (pickled)")),
             [b'<' | b'>' | b'=', b'M' | b'm', b'8', ..] => return Err(refused("date and time")),
             [b'|' | b'=', ..] => dictionary[at] = b'<',
@@ -138,6 +142,7 @@ fn parse_dictionary(text: &[u8]) -> Result<Parsed> {
         TypeChar::Int => DType::of(Class::Signed, size),
         TypeChar::Uint => DType::of(Class::Unsigned, size),
         TypeChar::Float => DType::of(Class::Float, size),
+        TypeChar::RawData if size == 1 => Some(DType::Small(small)),
         TypeChar::RawData => (size == 2).then_some(DType::BF16),
         TypeChar::Complex => return Err(refused("complex")),
         TypeChar::TimeDelta | TypeChar::DateTime => return Err(refused("date and time")),
@@ -209,7 +214,7 @@ fn guard(text: &[u8]) -> Result<Vec<u8>> {
 
 /// The bytes that `np.save` writes before the data.
 pub fn write_header(header: &Header) -> Vec<u8> {
-    let kind = match header.dtype.class() {
+    let kind = match header.dtype.as_bits().class() {
         _ if header.dtype == DType::BF16 => 'V',
         Class::Bool => 'b',
         Class::Signed => 'i',

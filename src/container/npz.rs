@@ -24,6 +24,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["npz"],
     keeps_order: true,
     holds_blocks: false,
+    takes_small: |_| false,
     reader: Some(Reader::Container {
         recognizes: |start| matches!(start, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]),
         read,

@@ -11,6 +11,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["bin", "raw"],
     keeps_order: false,
     holds_blocks: true,
+    takes_small: |_| true,
     reader: Some(Reader::Headerless(read)),
     writer: Some(Writer::Sequence(Sequence { packs: true, ..Sequence::BARE })),
 };
@@ -18,7 +19,11 @@ pub(super) static FORMAT: Format = Format {
 /// Refuses codes that use more bits of their storage than their type has.
 fn read(engine: &Engine, region: Region, word: WordType) -> Result<Region> {
     let (storage, size) = (word.storage, word.storage.size());
-    let Some(code) = word.code_type().filter(|&code| CodeType::filling(storage) != Some(code)) else {
+    // The bit patterns of a small float are checked as unsigned codes are.
+    let Some(code) = WordType { storage: storage.as_bits(), ..word }
+        .code_type()
+        .filter(|&code| CodeType::filling(storage.as_bits()) != Some(code))
+    else {
         return Ok(region);
     };
     let (header, (lo, hi)) = (Header::flat(storage, region.len() / size), code.range(false));
@@ -30,7 +35,8 @@ fn read(engine: &Engine, region: Region, word: WordType) -> Result<Region> {
                 kernel::first_outside(engine.isa, bytemuck::cast_slice(bytes), is_outside)
             });
             let Some(at) = outside else { return Ok(()) };
-            let (value, position) = (decimal::to_string(storage, &bytes[at * size..][..size]), chunk.start + at);
+            let (value, position) =
+                (decimal::to_string(storage.as_bits(), &bytes[at * size..][..size]), chunk.start + at);
             bail!(
                 "the value {value} at position {position} is not an {code} code ({lo} to {hi}); raw input has one code \
                  in each {storage}, and what --pack wrote cannot be read back"

@@ -1,8 +1,9 @@
 //! Hugging Face's `.safetensors`: a JSON directory, and then the data with no gaps.
 
 use super::{Contents, Entry, Format, Frame, Layout, Metadata, NOTE, Original, Part, Reader, Writer};
+use crate::encoding::{Packing, Tensor};
 use crate::engine::{Array, Data, Engine, Region};
-use crate::tensor::{DType, Header, Order, bracketed};
+use crate::tensor::{DType, Header, Order, SmallFloat, bracketed};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::ser::{SerializeMap, Serializer};
@@ -16,6 +17,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["safetensors"],
     keeps_order: false,
     holds_blocks: false,
+    takes_small: |float| FLOAT8.iter().any(|known| known.0 == float),
     reader: Some(Reader::Container {
         // JSON may start with white space. Unlike text, the length before it has zeros in its high bytes.
         recognizes: |start| matches!(start.get(4..9), Some([.., b'{'] | [0, 0, 0, 0, b' ' | b'\t' | b'\n' | b'\r'])),
@@ -38,10 +40,31 @@ fn count(shape: &[usize]) -> Option<u64> {
     shape.iter().try_fold(1_u64, |count, &len| count.checked_mul(len as u64))
 }
 
+const FLOAT8: [(SmallFloat, &str); 5] = [
+    (SmallFloat::E4M3, "F8_E4M3"),
+    (SmallFloat::E5M2, "F8_E5M2"),
+    (SmallFloat::E4M3Fnuz, "F8_E4M3FNUZ"),
+    (SmallFloat::E5M2Fnuz, "F8_E5M2FNUZ"),
+    (SmallFloat::E8M0, "F8_E8M0"),
+];
+
+static NAMES: LazyLock<Vec<(DType, String)>> = LazyLock::new(|| {
+    let wide = DType::ALL.map(|dtype| (dtype, dtype.short_name().to_ascii_uppercase()));
+    wide.into_iter().chain(FLOAT8.map(|(float, name)| (DType::Small(float), name.into()))).collect()
+});
+
+/// A float of fewer than eight bits is written as its bit patterns, one to a byte.
 fn dtype_name(dtype: DType) -> &'static str {
-    static NAMES: LazyLock<[(DType, String); DType::ALL.len()]> =
-        LazyLock::new(|| DType::ALL.map(|dtype| (dtype, dtype.short_name().to_ascii_uppercase())));
-    NAMES.iter().find(|(known, _)| *known == dtype).map_or("", |(_, name)| name)
+    NAMES.iter().find(|(known, _)| *known == dtype).map_or("U8", |(_, name)| name)
+}
+
+/// `F4` has two values to a byte, with no regard for rows.
+fn unpacked_fp4(bytes: &Array, shape: &[usize]) -> Option<Tensor> {
+    let (len, flat) = (bytes.header.count(), Header::new(DType::Small(SmallFloat::E2M1), shape.into(), Order::C).ok()?);
+    let row =
+        Header::new(flat.dtype, vec![1, flat.count()], Order::C).ok().filter(|_| len > 0 && flat.count() == 2 * len)?;
+    let values = Packing { bits: 4 }.unpacked(&bytes.reshaped(&[1, len]).ok()?, row).viewed_as(flat);
+    Some(Tensor { packed_size: Some(len), ..values.into() })
 }
 
 #[derive(Default)]
@@ -103,8 +126,10 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
 
 fn entry(name: String, Record { dtype, shape, .. }: Record, stored: Region, file: &str) -> Result<Entry> {
     let label = format!("{file}: {name}").into();
-    let Some(dtype) = DType::ALL.into_iter().find(|known| known.short_name().eq_ignore_ascii_case(&dtype)) else {
-        let (tensor, bytes) = (Err(format!("the type {dtype} is not supported")), Data::of_bytes(stored, label).into());
+    let Some(&(dtype, _)) = NAMES.iter().find(|(_, known)| known.eq_ignore_ascii_case(&dtype)) else {
+        let bytes: Array = Data::of_bytes(stored, label).into();
+        let tensor = (dtype == "F4").then(|| unpacked_fp4(&bytes, &shape)).flatten();
+        let tensor = tensor.ok_or_else(|| format!("the type {dtype} is not supported"));
         let (kind, stored_name) = (Some((dtype.into(), shape.into())), name.clone());
         let original =
             Original { format: FORMAT.name, bytes, kind, undecoded: false, stored_name, comment: String::new() };

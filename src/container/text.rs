@@ -8,6 +8,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["txt"],
     keeps_order: false,
     holds_blocks: false,
+    takes_small: |_| true,
     reader: None,
     writer: Some(Writer::Sequence(Sequence { spell: Some(spell), size: |_| None, ..Sequence::BARE })),
 };

@@ -1,7 +1,7 @@
 //! The parameters archive, which stands beside or behind codes whose own format has no room for them, or alone.
 
 use super::Step;
-use super::own::{self, PARAMETERS, VERSION, check_version};
+use super::own::{self, check_version, version_for};
 use crate::container::{ARCHIVE, Entry, Format, Part};
 use crate::encoding::{Parameters, Role};
 use crate::engine::{Engine, Region, os};
@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+/// The name of a float code type, in ASCII.
+const DTYPE: Role = Role::Extra("dtype");
 const CHECKSUM: Role = Role::Extra("checksum");
 
 pub struct Archive {
@@ -55,15 +57,26 @@ impl Archive {
         let (scale, zero_point) = (find("scale")?.context("there is no array named scale")?, find("zero_point")?);
         let scheme = version.map(|_| {
             let required = |name: &str| number(name)?.with_context(|| format!("{name} is missing"));
-            let storage = zero_point.as_ref().and_then(|array| CodeType::filling(array.header.dtype));
-            let signed = storage.context("zero_point is missing, or not of a code type")?.is_signed();
-            let block = number("block")?.map(|size| NonZeroUsize::try_from(usize::try_from(size)?)).transpose()?;
-            let grouping = Grouping { axis: number("axis")?, block };
-            let code = CodeType::new(required("bits")?.try_into()?, signed)?;
+            let size = |name: &str| {
+                number(name)?.map(|size| anyhow::Ok(NonZeroUsize::try_from(usize::try_from(size)?)?)).transpose()
+            };
+            let grouping = Grouping { axis: number("axis")?, block: size("block")?, block_rows: size("block_rows")? };
+            let code = match find(DTYPE.name())? {
+                Some(name) => {
+                    let (name, len) = (name.open(engine)?, name.header.count().min(32));
+                    name.visit(engine, 0..len, |name| str::from_utf8(name)?.parse()).context("its dtype")?
+                }
+                None => {
+                    let storage = zero_point.as_ref().and_then(|array| CodeType::filling(array.header.dtype));
+                    let signed = storage.context("zero_point is missing, or not of a code type")?.is_signed();
+                    CodeType::new(required("bits")?.try_into()?, signed)?
+                }
+            };
             anyhow::Ok(Scheme { code, narrow: required("narrow")? != 0, grouping })
         });
         let checksum = number(CHECKSUM.name())?.map(|checksum| checksum as u32);
-        Ok(Self { parameters: Parameters { scheme: scheme.transpose()?, scale, zero_point, stored: true }, checksum })
+        let (scheme, whole) = (scheme.transpose()?, Parameters::find_whole(|role| find(role.name()))?);
+        Ok(Self { parameters: Parameters { scheme, scale, zero_point, whole, stored: true }, checksum })
     }
 
     /// The checksum of codes in `format` whose bytes have the CRC `data`. A header before them counts too, because a
@@ -77,16 +90,23 @@ impl Archive {
 
     /// Stores the parameters of `step` as the archive `file`. Its codes, if it has any, are stored in `format`.
     pub fn store(step: &mut Step, scheme: Scheme, file: usize, format: Option<&'static Format>) {
+        let size = |size: NonZeroUsize| size.get().min(i64::MAX as usize) as i64;
         let numbers = [
-            ("format_version", Some(VERSION)),
+            ("format_version", Some(version_for(&scheme))),
             ("bits", Some(scheme.code.bits().into())),
             ("narrow", Some(scheme.narrow.into())),
             ("axis", scheme.grouping.axis),
-            ("block", scheme.grouping.block.map(|size| size.get().min(i64::MAX as usize) as i64)),
+            ("block", scheme.grouping.block.map(size)),
+            ("block_rows", scheme.grouping.block_rows.map(size)),
         ];
-        let mut roles = Vec::from(PARAMETERS);
+        let mut roles = step.planned.parameters();
+        if scheme.code.float.is_some() {
+            let name = scheme.code.to_string();
+            step.planned.add_constant(DTYPE, Header::flat(DType::U8, name.len()), name.as_bytes());
+            roles.push(DTYPE);
+        }
         for (name, value) in numbers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-            step.planned.add_constant(Role::Extra(name), Header::scalar(DType::I64), vec![value]);
+            step.planned.add_constant(Role::Extra(name), Header::scalar(DType::I64), &[value]);
             roles.push(Role::Extra(name));
         }
         if let Some(format) = format {

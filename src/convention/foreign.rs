@@ -20,7 +20,7 @@ const PAIRS: [(&str, &[&str]); 8] = [
 
 /// Marks each scale that stands beside codes, and those codes.
 pub fn mark(label: &str, entries: &mut [Entry]) {
-    let is_bare = |entry: &Entry| !entry.is_float() && !entry.is(Tensor::is_quantized);
+    let is_bare = |entry: &Entry| !entry.is_wide_float() && !entry.is(Tensor::is_quantized);
     let codes: HashMap<String, usize> = entries
         .iter()
         .enumerate()
@@ -43,7 +43,7 @@ pub fn mark(label: &str, entries: &mut [Entry]) {
 /// tensor if none does.
 pub fn mark_layers(entries: &mut [Entry], reason: &str) {
     let layer = |entry: &Entry| entry.name.rsplit_once('.').unwrap_or_default().0.to_owned();
-    let coded: HashSet<String> = entries.iter().filter(|entry| !entry.is_float()).map(layer).collect();
+    let coded: HashSet<String> = entries.iter().filter(|entry| !entry.is_wide_float()).map(layer).collect();
     for entry in entries.iter_mut().filter(|entry| coded.is_empty() || coded.contains(&layer(entry))) {
         entry.mark(Some(Auxiliary::Undecoded(reason.into())));
     }

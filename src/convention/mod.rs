@@ -7,11 +7,13 @@
 mod archive;
 pub mod compressed_tensors;
 pub mod foreign;
+mod layers;
+mod method;
 pub mod own;
 mod split;
 mod step;
-mod targets;
 
 pub use archive::Archive;
+pub use method::Method;
 pub use split::Split;
 pub use step::Step;

@@ -10,11 +10,15 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
-/// The version of both the note and the parameters archive.
-pub const VERSION: i64 = 1;
+/// The latest version of both the note and the parameters archive.
+const VERSION: i64 = 2;
 /// What a lone tensor is called where it needs a name.
 pub const LONE_NAME: &str = "arr_0";
-pub const PARAMETERS: [Role; 2] = [Role::Scale, Role::ZeroPoint];
+
+/// The earliest version that can describe `scheme`, which is the one to write, so that older readers still can.
+pub fn version_for(scheme: &Scheme) -> i64 {
+    if scheme.code.float.is_some() || scheme.grouping.block_rows.is_some() { 2 } else { 1 }
+}
 
 /// Stores a tensor in the first file of a plan, with its parameters if `with_parameters`.
 pub fn store(name: &str, lone: bool, planned: Planned, with_parameters: bool) -> Step {
@@ -25,7 +29,11 @@ pub fn store(name: &str, lone: bool, planned: Planned, with_parameters: bool) ->
     };
     let suffix = |role: Role| [if lone { "" } else { "." }, role.name()].concat();
     step.store(0, Role::Elements, prefix, &suffix(Role::Elements)).note = with_parameters.then(|| note(&scheme));
-    PARAMETERS.into_iter().filter(|_| with_parameters).for_each(|role| _ = step.store(0, role, prefix, &suffix(role)));
+    step.planned
+        .parameters()
+        .into_iter()
+        .filter(|_| with_parameters)
+        .for_each(|role| _ = step.store(0, role, prefix, &suffix(role)));
     step
 }
 
@@ -42,8 +50,8 @@ pub fn read(engine: &Engine, format: &Format, region: &Region, label: &str) -> R
 
 pub fn check_version(version: i64) -> Result<()> {
     ensure!(
-        version == VERSION,
-        "format version {version} is unknown to this quantool, which reads {VERSION}; upgrade it"
+        (1..=VERSION).contains(&version),
+        "format version {version} is unknown to this quantool, which reads 1 and {VERSION}; upgrade it"
     );
     Ok(())
 }
@@ -54,22 +62,32 @@ struct Note {
     narrow: bool,
     axis: Option<i64>,
     block: Option<NonZeroUsize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    block_rows: Option<NonZeroUsize>,
     version: i64,
 }
 
 fn note(scheme: &Scheme) -> String {
-    let Scheme { code, narrow, grouping: Grouping { axis, block } } = *scheme;
-    serde_json::to_string(&Note { dtype: code.to_string(), narrow, axis, block, version: VERSION }).unwrap_or_default()
+    let Scheme { code, narrow, grouping: Grouping { axis, block, block_rows } } = *scheme;
+    serde_json::to_string(&Note {
+        dtype: code.to_string(),
+        narrow,
+        axis,
+        block,
+        block_rows,
+        version: version_for(scheme),
+    })
+    .unwrap_or_default()
 }
 
 fn parse_note(text: &str) -> Result<Scheme> {
     let value: serde_json::Value = serde_json::from_str(text)?;
     check_version(value["version"].as_i64().context("the version is missing")?)?;
-    let Note { dtype, narrow, axis, block, .. } = serde_json::from_value(value)?;
-    Ok(Scheme { code: dtype.parse()?, narrow, grouping: Grouping { axis, block } })
+    let Note { dtype, narrow, axis, block, block_rows, .. } = serde_json::from_value(value)?;
+    Ok(Scheme { code: dtype.parse()?, narrow, grouping: Grouping { axis, block, block_rows } })
 }
 
-/// Makes one entry of the three tensors behind each note, which comes with the name of its codes.
+/// Makes one entry of the tensors behind each note, which comes with the name of its codes.
 fn join(entries: Vec<Entry>, notes: &[(String, String)]) -> Result<Vec<Entry>> {
     if notes.is_empty() {
         return Ok(entries);
@@ -79,24 +97,28 @@ fn join(entries: Vec<Entry>, notes: &[(String, String)]) -> Result<Vec<Entry>> {
     for (name, note) in notes {
         let mut join = || {
             let prefix = name.strip_suffix(Role::Elements.name()).context("their note is not on codes")?;
-            let [codes, scale, zero_point] =
-                [Role::Elements, Role::Scale, Role::ZeroPoint].map(Role::name).map(|part| {
-                    places.remove(&*[prefix, part].concat()).with_context(|| format!("{prefix}{part} is missing"))
-                });
-            let own = [codes?, scale?, zero_point?];
-            let [codes, scale, zero_point] =
-                own.map(|place| entries[place].supported().map(|tensor| tensor.elements().clone()));
             let scheme = schemes.get(note).copied().map_or_else(|| parse_note(note), Ok)?;
             schemes.insert(note, scheme);
-            let (codes, scale, zero_point) = (codes?, scale?, Some(zero_point?));
-            let tensor = Parameters { scale, zero_point, scheme: Some(scheme), stored: true }.attach_to(&codes)?;
+            let mut own = Vec::with_capacity(3);
+            let mut find = |role: Role| {
+                let place = places.remove(&*[prefix, role.name()].concat()).inspect(|&place| own.push(place));
+                place.map(|place| entries[place].supported().map(|tensor| tensor.elements().clone())).transpose()
+            };
+            let whole = if scheme.code.scale.is_some() { Parameters::find_whole(&mut find)? } else { None };
+            let mut need = |role: Role| find(role)?.with_context(|| format!("{prefix}{} is missing", role.name()));
+            let (scale, zero_point) = (need(Role::Scale)?, scheme.code.float.is_none().then(|| need(Role::ZeroPoint)));
+            let parameters =
+                Parameters { zero_point: zero_point.transpose()?, whole, ..Parameters::stored(scheme, scale) };
+            let tensor = parameters.attach_to(&need(Role::Elements)?)?;
             anyhow::Ok((own, Entry::new(prefix.strip_suffix('.').unwrap_or(LONE_NAME).into(), tensor)))
         };
         joined.push(join().with_context(|| format!("the parameters of {name}"))?);
     }
     let mut entries: Vec<Option<Entry>> = entries.into_iter().map(Some).collect();
-    for ([codes, scale, zero_point], entry) in joined {
-        (entries[codes], entries[scale], entries[zero_point]) = (Some(entry), None, None);
+    for (own, entry) in joined {
+        own.iter().for_each(|&place| entries[place] = None);
+        // The codes were the last to be found.
+        entries[own[own.len() - 1]] = Some(entry);
     }
     let entries: Vec<Entry> = entries.into_iter().flatten().collect();
     ensure_unique(&entries)?;

@@ -2,7 +2,7 @@
 //! read. So every command that takes values can take them from codes, with no copy in between.
 
 use super::{Expansion, Parameters, Tensor, blocks};
-use crate::engine::{Array, Buffer, Data, Engine};
+use crate::engine::{Array, Backend, Buffer, Data, Engine};
 use crate::kernel::{Working, with_real};
 use crate::tensor::{CodeType, DType, Grouping, Header, Precision, Spread};
 use anyhow::{Context, Result, ensure};
@@ -28,14 +28,18 @@ impl Decoder {
 
     /// The values of `codes`, if they were the elements of `model`.
     pub fn values_like(&self, codes: &Array, model: &Tensor) -> Result<Array> {
-        let (header, storage) = (&model.header, model.header.dtype);
+        // Bit patterns get their type from the parameters, or from the user.
+        let named = self.given.as_ref().and_then(|given| given.scheme).map(|scheme| scheme.code).or(self.code);
+        let storage = named.map(CodeType::storage).filter(|named| named.as_bits() == model.header.dtype);
+        let storage = storage.unwrap_or(model.header.dtype);
+        let (header, codes) = (&model.header.with_dtype(storage), &codes.typed_as(storage));
         if let Some(block) = model.encoding.block() {
             let unasked = self.given.is_none() && self.precision != Some(Precision::Double);
             ensure!(unasked, "{}: {block} has its own scales, and is decoded in single precision", model.label());
             return Ok(blocks::values(block, codes, header).converted(self.dtype.unwrap_or(DType::F32)));
         }
         let plan = || {
-            ensure!(storage.is_integer(), "expected integer codes, found {storage}");
+            ensure!(storage.can_be_codes(), "expected integer codes, found {storage}");
             let parameters = self.given.clone().or_else(|| Parameters::of(model));
             let parameters =
                 parameters.context("no parameters come with these codes; give them with --scale or --params")?;
@@ -75,6 +79,7 @@ struct Scaled {
 
 impl Scaled {
     fn values<T: Working>(&self, engine: &Engine, codes: Data) -> Result<Data> {
+        let backend = if codes.header.dtype.is_integer() { engine.backend.clone() } else { Backend::Cpu(engine.isa) };
         let lookup = self.parameters.lookup::<T>(engine, &self.parameter, self.zero_points, true)?;
         let (spread, storage, dtype) = (self.spread.clone(), codes.header.dtype, self.dtype);
         Ok(codes.clone().map(dtype, move |engine, mut chunk| {
@@ -83,10 +88,10 @@ impl Scaled {
                 chunk.each_tile(window, |tile, bytes, out| {
                     let affine = expansion.of(engine.isa, table, &spread, tile);
                     if dtype == T::DTYPE {
-                        return engine.backend.dequantize(storage, bytes, affine, cast_slice_mut(out));
+                        return backend.dequantize(storage, bytes, affine, cast_slice_mut(out));
                     }
                     let values = &mut values[..tile.len()];
-                    engine.backend.dequantize(storage, bytes, affine, values)?;
+                    backend.dequantize(storage, bytes, affine, values)?;
                     codes.convert_checked(engine.isa, tile.start, T::DTYPE, cast_slice(values), dtype, out)
                 })
             })

@@ -2,7 +2,7 @@
 
 use crate::engine::{Array, Buffer, Data, Engine, Phase, Sink, lock};
 use crate::kernel;
-use crate::tensor::Header;
+use crate::tensor::{DType, Header};
 use anyhow::Result;
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -62,10 +62,11 @@ impl Packing {
         })
     }
 
-    /// The signed matrix of `header`, each of whose rows is packed in offset binary into a row of `words`.
+    /// The matrix of `header`, each of whose rows is packed into a row of `words`. Signed integers are in offset binary.
     pub fn unpacked(self, words: &Array, header: Header) -> Array {
         let (columns, row_words) = (header.shape()[1], words.header.shape()[1]);
         let per_word = words.header.dtype.size() * self.per_byte();
+        let offset = if header.dtype == DType::I8 { 1 << (self.bits - 1) } else { 0 };
         // Where an element is among all the codes, which include the padding of each row.
         let place = move |position: usize| position / columns * row_words * per_word + position % columns;
         words.then(header.clone(), move |_, words| {
@@ -74,7 +75,7 @@ impl Packing {
                     (place(range.start) / per_word, place(range.end.max(range.start + 1) - 1) / per_word + 1);
                 let mut codes = Buffer::new((end - first) * per_word);
                 words.visit(engine, first..end, |bytes| {
-                    kernel::unpack(engine.isa, bytes, self.bits, &mut codes);
+                    kernel::unpack(engine.isa, bytes, self.bits, offset, &mut codes);
                     Ok(())
                 })?;
                 let mut position = range.start;

@@ -4,7 +4,7 @@
 
 use super::{Column, Encoding, Lookup, Role, Tensor};
 use crate::engine::{Array, Engine};
-use crate::kernel::{Working, first_outside};
+use crate::kernel::{Working, first_outside, load};
 use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
 use anyhow::{Context, Result, bail, ensure};
 
@@ -13,6 +13,8 @@ pub struct Parameters {
     pub scale: Array,
     /// `None` is 0 throughout.
     pub zero_point: Option<Array>,
+    /// One number for the whole tensor, whose role says whether it multiplies or divides the scales.
+    pub whole: Option<(Role, Array)>,
     /// The scheme that they were stored with.
     pub scheme: Option<Scheme>,
     /// Whether they come from an archive or with codes, where their types mean something.
@@ -54,22 +56,64 @@ impl Parameters {
     pub fn of(tensor: &Tensor) -> Option<Self> {
         let (scale, zero_point) =
             (tensor.planes.get(Role::Scale)?.clone(), tensor.planes.get(Role::ZeroPoint).cloned());
-        Some(Self { scale, zero_point, scheme: tensor.encoding.scheme(), stored: true })
+        let whole = Self::find_whole(|role| Ok(tensor.planes.get(role).cloned())).ok()?;
+        Some(Self { scale, zero_point, whole, scheme: tensor.encoding.scheme(), stored: true })
+    }
+
+    /// Stored scales of `scheme`, with no other parameter.
+    pub fn stored(scheme: Scheme, scale: Array) -> Self {
+        Self { scale, zero_point: None, whole: None, scheme: Some(scheme), stored: true }
+    }
+
+    /// The number for the whole tensor, under whichever role `find` has it.
+    pub fn find_whole(mut find: impl FnMut(Role) -> Result<Option<Array>>) -> Result<Option<(Role, Array)>> {
+        let found = [Role::TensorScale, Role::GlobalScale].map(|role| find(role).map(|it| it.map(|it| (role, it))));
+        found.into_iter().find_map(Result::transpose).transpose()
+    }
+
+    /// The scales in their own type, which files may keep as bit patterns.
+    fn typed_scale(&self) -> Array {
+        let small = self.scheme.and_then(|scheme| scheme.code.scale);
+        small.map_or_else(|| self.scale.clone(), |small| self.scale.typed_as(DType::Small(small)))
+    }
+
+    /// The size of a code of 1 in each group.
+    fn steps(&self) -> Result<Array> {
+        let (scale, is_nv) = (self.typed_scale(), self.scheme.is_some_and(|scheme| scheme.code == CodeType::NVFP4));
+        ensure!(self.whole.is_some() == is_nv, "nvfp4 codes, and no others, have a tensor_scale");
+        let Some((role, whole)) = self.whole.clone() else { return Ok(scale) };
+        ensure!(whole.header.count() == 1, "{}, but must be one number", whole.with_shape());
+        Ok(scale.then(scale.header.with_dtype(DType::F32), move |engine, scales| {
+            let (whole, dtype): (f32, DType) = (whole.open(engine)?.to_vec(engine, 1)?[0], scales.header.dtype);
+            Ok(scales.map(DType::F32, move |engine, mut chunk| {
+                chunk.each_tile(chunk.range.clone(), |_, scales, out| {
+                    let out: &mut [f32] = bytemuck::cast_slice_mut(out);
+                    load(engine.isa, dtype, scales, out);
+                    out.iter_mut()
+                        .for_each(|it| *it = if role == Role::TensorScale { *it * whole } else { *it / whole });
+                    Ok(())
+                })
+            }))
+        }))
     }
 
     /// The tensor that `codes` are under these parameters.
     pub fn attach_to(self, codes: &Array) -> Result<Tensor> {
         let scheme = self.scheme.context("the archive has no format_version")?;
+        let (codes, scale) = (codes.typed_as(scheme.code.storage()), self.typed_scale());
         let (code, dtype) = (scheme.code, codes.header.dtype);
         ensure!(code.storage() == dtype, "they are for {code} codes, but these are {dtype}");
-        ensure!(self.scale.header.dtype.is_float(), "the scale is {}, not a float", self.scale.header.dtype);
+        let fits = code.scale.map_or(scale.header.dtype.is_float(), |small| scale.header.dtype == DType::Small(small));
+        ensure!(fits, "the scale is {}, not a float that {code} takes", scale.header.dtype);
+        self.steps()?;
         let expected = scheme.grouping.resolve(codes.header.shape())?.parameter(&codes.header, dtype);
         if let Some(misfit) = self.files().find(|file| file.header.shape() != expected.shape()) {
             let (found, expected) = (bracketed(misfit.header.shape()), bracketed(expected.shape()));
             bail!("they have the shape {found}, but codes of {} need {expected}", codes.header);
         }
         let mut tensor = Tensor { encoding: Encoding::Scaled(scheme), ..codes.clone().into() };
-        tensor.planes.set(Role::Scale, self.scale);
+        tensor.planes.set(Role::Scale, scale);
+        self.whole.into_iter().for_each(|(role, whole)| tensor.planes.set(role, whole));
         self.zero_point.into_iter().for_each(|zero_point| tensor.planes.set(Role::ZeroPoint, zero_point));
         Ok(tensor)
     }
@@ -93,7 +137,7 @@ impl Parameters {
         };
         let axis = grouping.axis.or(grouping.block.map(|_| -1));
         let agree = asked.axis.is_none_or(|asked| Some(asked) == axis)
-            && asked.block.is_none_or(|_| asked.block == grouping.block);
+            && asked.block.is_none_or(|_| (asked.block, asked.block_rows) == (grouping.block, grouping.block_rows));
         ensure!(agree, "the parameters are {grouping}; leave out --axis and --block");
         Ok(grouping)
     }
@@ -135,15 +179,16 @@ impl Parameters {
         decoding: bool,
     ) -> Result<Lookup<T>> {
         // A scale that only became 0 in the working type would silently erase its group.
-        let zero_allowed = decoding && file(&self.scale).is_some_and(|file| T::DTYPE.holds(file.header.dtype));
+        let steps = self.steps()?;
+        let zero_allowed = decoding && file(&steps).is_some_and(|file| T::DTYPE.holds(file.header.dtype));
         let valid = move |scale: T| scale.is_finite() & ((scale > T::ZERO) | (zero_allowed & (scale == T::ZERO)));
         let fault = |scale: T| format!("{scale:?} in {}, but must be positive and finite", T::DTYPE);
-        let factor = column(engine, &self.scale, parameter, "scale", valid, fault)?;
+        let factor = column(engine, &steps, parameter, "scale", valid, fault)?;
         let valid = move |zero: T| {
             (zero >= T::of(lo.into())) & (zero <= T::of(hi.into())) & (zero + T::SHIFT - T::SHIFT == zero)
         };
         let fault = move |zero: T| match lo == hi {
-            true => format!("{}, but must be 0 for codes of more than 16 bits", zero.wide()),
+            true => format!("{}, but must be 0 for floats, and for codes of more than 16 bits", zero.wide()),
             false => format!("{}, but must be an integer from {lo} to {hi}", zero.wide()),
         };
         let zero = match &self.zero_point {

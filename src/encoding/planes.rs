@@ -9,17 +9,26 @@ pub enum Role {
     Elements,
     Scale,
     ZeroPoint,
+    /// One number that every scale is multiplied by.
+    TensorScale,
+    /// One number that every scale is divided by.
+    GlobalScale,
     /// What a convention stores besides, such as the shape of packed codes.
     Extra(&'static str),
 }
 
 impl Role {
+    /// Those that scaled codes may have besides their elements.
+    pub const PARAMETERS: [Self; 4] = [Self::Scale, Self::ZeroPoint, Self::TensorScale, Self::GlobalScale];
+
     /// What the plane is called where a tensor has several.
     pub fn name(self) -> &'static str {
         match self {
             Self::Elements => "codes",
             Self::Scale => "scale",
             Self::ZeroPoint => "zero_point",
+            Self::TensorScale => "tensor_scale",
+            Self::GlobalScale => "global_scale",
             Self::Extra(name) => name,
         }
     }

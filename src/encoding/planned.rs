@@ -6,8 +6,9 @@
 use super::{Encoding, Packing, Planes, Role, Tensor};
 use crate::engine::{Array, Buffer, Checksum, Data, Engine, Phase, Sink};
 use crate::kernel;
-use crate::tensor::{DType, Header};
+use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
 use anyhow::{Result, ensure};
+use bytemuck::Pod;
 use std::sync::Arc;
 
 pub type Sinks<'a> = Planes<&'a Sink<'a>>;
@@ -39,7 +40,7 @@ impl Planned {
     /// Writes the planes of `tensor` as they are.
     pub fn copy(action: String, tensor: &Tensor) -> Result<Self> {
         let (mut planes, header) = (tensor.planes.clone(), tensor.header.clone());
-        if tensor.encoding.scheme().is_some() {
+        if tensor.encoding.scheme().is_some_and(|scheme| scheme.code.float.is_none()) {
             planes.set(Role::ZeroPoint, tensor.zero_points());
             let fits = planes[Role::ZeroPoint].header.dtype == header.dtype;
             ensure!(fits, "{}: the zero point is not {}", tensor.label(), header.dtype);
@@ -73,13 +74,26 @@ impl Planned {
         self.adapt(role, |_, _, rest| rest(&|_, _| Ok(())));
     }
 
-    /// Adds a plane of integers that are known beforehand.
-    pub fn add_constant(&mut self, role: Role, header: Header, values: Vec<i64>) {
-        let run = self.run.clone();
+    /// Adds a plane whose values are known beforehand.
+    pub fn add_constant(&mut self, role: Role, header: Header, values: &[impl Pod]) {
+        let (run, bytes): (Arc<Run>, Vec<u8>) = (self.run.clone(), bytemuck::cast_slice(values).into());
         self.planes.set(role, header);
-        self.run = Arc::new(move |engine, sinks| {
-            run(engine, sinks).and_then(|()| sinks[role](0, bytemuck::cast_slice(&values)))
-        });
+        self.run = Arc::new(move |engine, sinks| run(engine, sinks).and_then(|()| sinks[role](0, &bytes)));
+    }
+
+    /// The roles of its parameters.
+    pub fn parameters(&self) -> Vec<Role> {
+        Role::PARAMETERS.into_iter().filter(|&role| self.planes.get(role).is_some()).collect()
+    }
+
+    /// Makes plain small floats codes under a scale of 1, so that their parameters name their type.
+    pub fn name_type(&mut self) {
+        if let (Encoding::Plain, Some(float)) = (self.encoding, self.header.dtype.small()) {
+            let code = CodeType::of_float(float, None);
+            self.encoding = Encoding::Scaled(Scheme { code, narrow: false, grouping: Grouping::default() });
+            self.provenance = Provenance::Computed;
+            self.add_constant(Role::Scale, Header::scalar(DType::F32), &[1.0_f32]);
+        }
     }
 
     /// Calls `done` at the end with the CRC-32 of the elements, as they are before any later change.

@@ -132,7 +132,9 @@ impl<T: Working> Lookup<T> {
         engine.run(Pass::new(Phase::Open, groups, size_of::<T>()), |groups| {
             self.visit(engine, groups.clone(), |table| {
                 write_parameter(engine, table.factor, groups.clone(), T::DTYPE, sinks[Role::Scale])?;
-                write_parameter(engine, table.zero, groups, storage, sinks[Role::ZeroPoint])
+                sinks
+                    .get(Role::ZeroPoint)
+                    .map_or(Ok(()), |sink| write_parameter(engine, table.zero, groups, storage, sink))
             })
         })
     }

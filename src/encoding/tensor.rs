@@ -33,6 +33,8 @@ pub struct Tensor {
     pub encoding: Encoding,
     pub planes: Planes<Array>,
     pub auxiliary: Option<Auxiliary>,
+    /// The bytes that it takes in its file, if a convention stores it in other planes than these.
+    pub packed_size: Option<usize>,
 }
 
 impl Encoding {
@@ -63,6 +65,7 @@ impl From<Array> for Tensor {
             encoding: Encoding::Plain,
             planes: Planes::from_iter([(Role::Elements, values)]),
             auxiliary: None,
+            packed_size: None,
         }
     }
 }
@@ -75,6 +78,11 @@ impl Tensor {
 
     pub fn elements(&self) -> &Array {
         &self.planes[Role::Elements]
+    }
+
+    /// The bytes that it takes in its file, with its parameters.
+    pub fn size(&self) -> usize {
+        self.packed_size.unwrap_or_else(|| self.planes.iter().map(|(_, plane)| plane.header.bytes()).sum())
     }
 
     pub fn label(&self) -> Arc<str> {
@@ -106,7 +114,7 @@ impl Tensor {
 
     pub fn in_order(&self, order: Order) -> Self {
         let planes = self.planes.map(|plane| plane.in_order(order));
-        Self { header: self.header.in_order(order), encoding: self.encoding, planes, auxiliary: self.auxiliary.clone() }
+        Self { header: self.header.in_order(order), planes, auxiliary: self.auxiliary.clone(), ..*self }
     }
 
     pub fn undecoded(&self) -> Option<&str> {

@@ -58,17 +58,37 @@ impl Array {
         self.then(self.header.with_dtype(dtype), move |_, data| Ok(data.converted(dtype)))
     }
 
+    /// If these are the uint8 bit patterns of the small float `dtype`, those floats. Otherwise the same array.
+    pub fn typed_as(&self, dtype: DType) -> Self {
+        let header =
+            self.header.with_dtype(if self.header.dtype == dtype.as_bits() { dtype } else { self.header.dtype });
+        if header == self.header { self.clone() } else { self.viewed_as(header) }
+    }
+
+    /// The same bytes under another header with elements of the same size.
+    pub fn viewed_as(&self, header: Header) -> Self {
+        self.then(header.clone(), move |_, data| Ok(data.viewed_as(header.clone())))
+    }
+
+    /// The axes in a new order: `axes[n]` moves to place `n`.
+    pub fn permuted(&self, axes: &[usize]) -> Result<Self> {
+        let (shape, axes) = (self.header.shape().to_vec(), axes.to_vec());
+        let header = Header::new(self.header.dtype, axes.iter().map(|&axis| shape[axis]).collect(), Order::C)?;
+        Ok(self.in_order(Order::C).then(header.clone(), move |engine, data| {
+            Ok(if header.count() > 1 { data.permuted(engine, &shape, &axes)? } else { data }.viewed_as(header.clone()))
+        }))
+    }
+
     /// The same elements in C order under another shape.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         let header = Header::new(self.header.dtype, shape.into(), Order::C)?;
         ensure!(header.count() == self.header.count(), "{} is {}, but should be {header}", self.label, self.header);
-        Ok(self.in_order(Order::C).then(header.clone(), move |_, data| Ok(data.viewed_as(header.clone()))))
+        Ok(self.in_order(Order::C).viewed_as(header))
     }
 
     /// The axes in reverse, in C order.
     pub fn transposed(&self) -> Self {
-        let header = self.header.transposed();
-        self.in_order(Order::Fortran).then(header.clone(), move |_, data| Ok(data.viewed_as(header.clone())))
+        self.in_order(Order::Fortran).viewed_as(self.header.transposed())
     }
 
     /// For messages: `x.npy is [3, 4]`.

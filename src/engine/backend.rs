@@ -38,6 +38,12 @@ impl Backend {
         }
     }
 
+    /// Refuses to do on the CPU what was asked of a GPU.
+    pub fn ensure_cpu(&self, what: impl std::fmt::Display) -> Result<()> {
+        anyhow::ensure!(matches!(self, Self::Cpu(_)), "there is no GPU kernel for {what}; leave out --device");
+        Ok(())
+    }
+
     kernels! {
         fn round<T: Working>(mode: Rounding, x: &[T], noise: &[T], out: &mut [T]) -> ();
         fn extremum<W: Pod>(which: Extremum, dtype: DType, a: &[W], b: Operand<W>, out: &mut [W]) -> ();

@@ -4,8 +4,9 @@ use super::Headerless;
 use crate::container::{self, ARCHIVE, Entry, Format, LONE, MAGIC_LEN, Metadata, Reader};
 use crate::convention::own::{self, LONE_NAME};
 use crate::convention::{Archive, foreign};
-use crate::encoding::{Parameters, Tensor};
+use crate::encoding::{Auxiliary, Decoder, Parameters, Tensor};
 use crate::engine::{Array, Data, Engine, Found, Phase, Pipe, Region, STANDARD, Space, os};
+use crate::tensor::{DType, SmallFloat};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
 use std::io::Read;
@@ -19,6 +20,8 @@ pub struct Reading<'a> {
     pub streaming: bool,
     /// Whether parameters beside the codes are left unread, because others are given.
     pub without_params: bool,
+    /// The small float that bytes with no type of their own are.
+    pub small: Option<SmallFloat>,
 }
 
 pub struct Input {
@@ -30,6 +33,8 @@ pub struct Input {
     pub lone: bool,
     /// Whether it still has every tensor of its file, so that a new version of it may replace that.
     pub whole: bool,
+    /// What a model's config says that it is quantized with.
+    pub method: Option<String>,
     /// Why the parameters beside it were not used.
     pub stale_params: Option<String>,
     /// The parameters beside it and their name, until [`Input::attach_params`].
@@ -42,9 +47,28 @@ fn mixed_in(trailer: &Region) -> anyhow::Error {
 }
 
 /// The tensor of a file that has just one, if that may be codes without their parameters.
-fn bare_integers(entries: &mut [Entry]) -> Option<&mut Tensor> {
+fn bare_codes(entries: &mut [Entry]) -> Option<&mut Tensor> {
     let [Entry { tensor: Ok(tensor), .. }] = entries else { return None };
-    Some(tensor).filter(|tensor| tensor.header.dtype.is_integer() && !tensor.is_quantized())
+    Some(tensor).filter(|tensor| tensor.header.dtype.can_be_codes() && !tensor.is_quantized())
+}
+
+/// Gives `small` to the arrays that NumPy saved as mere bytes, and to a lone one of uint8.
+fn name_small_floats(entries: &mut [Entry], small: Option<SmallFloat>, is_container: bool) -> Result<()> {
+    const UNNAMED: &str = "'<V1' arrays do not say which small float they hold; name it, as in --input-dtype e4m3";
+    for entry in entries {
+        let Ok(tensor) = &entry.tensor else { continue };
+        let unnamed = tensor.header.dtype == DType::Small(SmallFloat::Unnamed);
+        match small.map(|small| tensor.header.with_dtype(DType::Small(small))) {
+            Some(header)
+                if unnamed || (tensor.header.dtype == DType::U8 && !is_container && !tensor.is_quantized()) =>
+            {
+                (entry.tensor, entry.original) = (Ok(tensor.elements().viewed_as(header).into()), None);
+            }
+            None if unnamed && is_container => entry.tensor = Err(UNNAMED.into()),
+            _ => ensure!(!unnamed, UNNAMED),
+        }
+    }
+    Ok(())
 }
 
 impl Input {
@@ -52,7 +76,18 @@ impl Input {
         let is_lone =
             |entry: &Entry| !format.is_container() || (entry.name == LONE_NAME && entry.is(Tensor::is_quantized));
         let lone = matches!(&entries[..], [entry] if is_lone(entry));
-        Self { label, format, entries, metadata, lone, whole: true, stale_params: None, beside: None, pipe: None }
+        Self {
+            label,
+            format,
+            entries,
+            metadata,
+            lone,
+            whole: true,
+            method: None,
+            stale_params: None,
+            beside: None,
+            pipe: None,
+        }
     }
 
     pub fn of_tensor(tensor: impl Into<Tensor>) -> Self {
@@ -76,7 +111,11 @@ impl Input {
             }
             Ok(input)
         };
-        let whole = || open().and_then(|mut input: Self| input.join_parts(engine, path).map(|()| input));
+        let whole = || {
+            let mut input: Self = open()?;
+            name_small_floats(&mut input.entries, reading.small, input.format.is_container())?;
+            input.join_parts(engine, path).map(|()| input)
+        };
         engine.timed(Phase::Open, whole).with_context(|| label.clone())
     }
 
@@ -94,8 +133,7 @@ impl Input {
         let mut contents = own::read(engine, format, &region, label)?;
         if let Some(trailer) = contents.trailer {
             let is_archive = ARCHIVE.recognizes(&trailer.start(MAGIC_LEN)?);
-            let codes =
-                bare_integers(&mut contents.entries).filter(|_| is_archive).ok_or_else(|| mixed_in(&trailer))?;
+            let codes = bare_codes(&mut contents.entries).filter(|_| is_archive).ok_or_else(|| mixed_in(&trailer))?;
             let attached = Archive::read(engine, &trailer, label)
                 .and_then(|archive| archive.parameters.attach_to(codes.elements()));
             *codes = attached.context("the parameters behind the codes")?;
@@ -130,7 +168,7 @@ impl Input {
     }
 
     fn look_beside(&mut self, engine: &Engine, path: &Path) {
-        let Some(codes) = bare_integers(&mut self.entries).filter(|_| !self.format.is_container()) else { return };
+        let Some(codes) = bare_codes(&mut self.entries).filter(|_| !self.format.is_container()) else { return };
         // They are written beside the real file, but may stand beside a link to it. Of two that fit, the later is right.
         let mut places = Vec::from_iter(Archive::places_beside(path).filter(|beside| beside.is_file()));
         places.sort_by_cached_key(|beside| std::cmp::Reverse(beside.metadata().and_then(|it| it.modified()).ok()));
@@ -162,6 +200,18 @@ impl Input {
         })
     }
 
+    /// Replaces codes by their values as `dtype`, and drops what only serves a runtime that quantizes. Those in ggml's
+    /// blocks stay unless `blocks_too`.
+    pub fn decode(&mut self, dtype: Option<DType>, blocks_too: bool) -> Result<()> {
+        self.entries.retain(|entry| !entry.is(|tensor| tensor.auxiliary == Some(Auxiliary::Activations)));
+        let is_coded = |tensor: &Tensor| tensor.encoding.scheme().is_some() || (blocks_too && tensor.is_quantized());
+        for entry in self.entries.iter_mut().filter(|entry| entry.is(is_coded)) {
+            let values = Decoder { dtype, ..Decoder::default() }.values(entry.supported()?)?;
+            *entry = Entry::new(std::mem::take(&mut entry.name), values);
+        }
+        Ok(())
+    }
+
     /// Gives a flat raw or hex input the shape of `other`, if that has as many elements.
     pub fn take_shape_of(&mut self, other: &Self) -> Result<()> {
         if let ([Entry { tensor: Ok(own), .. }], Ok(other)) = (&mut self.entries[..], other.only())
@@ -175,7 +225,7 @@ impl Input {
 
     /// Joins the parameters from beside the codes to them, once their shape is settled.
     pub fn attach_params(&mut self) {
-        let (Some((label, parameters)), Some(codes)) = (self.beside.take(), bare_integers(&mut self.entries)) else {
+        let (Some((label, parameters)), Some(codes)) = (self.beside.take(), bare_codes(&mut self.entries)) else {
             return;
         };
         match parameters.attach_to(codes.elements()) {
@@ -198,11 +248,12 @@ impl Input {
             let format = container::sniff(&start).ok();
             // Of anything unknown, a little is enough to complain about.
             let rest = Space::spool_stream(start, &pipe.file, if format.is_some() { u64::MAX } else { 1 << 20 })?;
-            if format == Some(ARCHIVE) && self.only()?.header.dtype.is_integer() {
+            if format == Some(ARCHIVE) && self.only()?.header.dtype.can_be_codes() {
                 // Codes are only streamed when other parameters are given.
                 return Archive::read(engine, &rest, &self.label).map(|_| Vec::new());
             }
-            let contents = read(engine, &rest, &self.label, 1)?;
+            let mut contents = read(engine, &rest, &self.label, 1)?;
+            name_small_floats(&mut contents.entries, self.only()?.header.dtype.small(), false)?;
             contents.trailer.map_or(Ok(contents.entries), |trailer| Err(mixed_in(&trailer)))
         };
         read().with_context(|| self.label.clone())

@@ -2,8 +2,7 @@
 
 use super::{Config, Input};
 use crate::container::{self, MAGIC_LEN, Metadata, PICKLE, SHARD, ensure_unique};
-use crate::convention::compressed_tensors::Quantization;
-use crate::convention::foreign;
+use crate::convention::{Method, foreign};
 use crate::engine::{Engine, Phase, Region};
 use crate::tensor::DType;
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +12,8 @@ use std::path::{Path, PathBuf};
 pub const CONFIG: &str = "config.json";
 pub const INDEX: &str = "model.safetensors.index.json";
 pub const QUANTIZATION: &str = "quantization_config";
+/// What transformers calls a model's type now, and what it did before.
+pub const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
 const SINGLE: &str = "model.safetensors";
 
 pub struct Folder {
@@ -21,8 +22,8 @@ pub struct Folder {
     pub index: Option<Config>,
     /// Each shard's file name and metadata.
     pub shards: Vec<(String, Metadata)>,
-    /// The shard that holds each stored tensor.
-    pub homes: HashMap<String, usize>,
+    /// The shard that holds each stored tensor, and one that holds a part of each module.
+    homes: HashMap<String, usize>,
     /// Why the quantized tensors, if there are any, are listed as they are stored and not as codes.
     pub undecoded: Option<String>,
     /// All its tensors.
@@ -36,10 +37,12 @@ impl Folder {
 
     fn read(engine: &Engine, path: &Path) -> Result<Self> {
         let label = path.display().to_string();
-        ensure!(
-            path.join(CONFIG).symlink_metadata().is_ok(),
-            "{label} is a folder, but not a model: it has no {CONFIG}"
-        );
+        if path.join(CONFIG).symlink_metadata().is_err() {
+            let snapshot = path.join("snapshots").read_dir().ok().and_then(|mut all| all.next()?.ok());
+            let advice =
+                snapshot.map(|it| format!("; in a hub's cache, name a snapshot such as {}", it.path().display()));
+            bail!("{label} is a folder, but not a model: it has no {CONFIG}{}", advice.unwrap_or_default());
+        }
         let config = Config::read(engine, &path.join(CONFIG))?;
         let has = |name: &str| path.join(name).symlink_metadata().is_ok();
         // transformers prefers the single file too.
@@ -75,8 +78,12 @@ impl Folder {
                 "{label}: {tensor} is missing from {shard}"
             );
         }
+        for entry in &entries {
+            let (module, home) = (entry.name.rsplit_once('.').unwrap_or_default().0, homes[&entry.name]);
+            homes.entry(format!("{module}.")).or_insert(home);
+        }
         let quantization = Some(config.get(QUANTIZATION)).filter(|value| !value.is_null());
-        let (entries, undecoded) = match quantization.map(Quantization::parse) {
+        let (entries, undecoded) = match quantization.map(Method::parse) {
             Some(Ok(quantization)) => (quantization.join(engine, entries).with_context(|| label.clone())?, None),
             Some(Err(reason)) => {
                 let reason = format!("{label}: {reason:#}");
@@ -85,9 +92,18 @@ impl Folder {
             }
             None => (entries, None),
         };
-        let input = Input::new(label, SHARD, entries, shards.first().map(|shard| shard.1.clone()).unwrap_or_default());
+        let mut input =
+            Input::new(label, SHARD, entries, shards.first().map(|shard| shard.1.clone()).unwrap_or_default());
+        input.method = config.get(QUANTIZATION)["quant_method"].as_str().map(String::from);
         let undecoded = undecoded.or(input.undecoded());
         Ok(Self { path: path.into(), config, index, shards, homes, undecoded, input })
+    }
+
+    /// The shard in which a new folder has the tensor `name`.
+    pub fn home_of(&self, name: &str) -> usize {
+        let module = || format!("{}.", name.rsplit_once('.').unwrap_or_default().0);
+        let stored = ["", "_packed", ".codes"].iter().find_map(|suffix| self.homes.get(&[name, suffix].concat()));
+        stored.or_else(|| self.homes.get(&module())).copied().unwrap_or(0)
     }
 
     pub fn is_quantized(&self) -> bool {
@@ -96,8 +112,8 @@ impl Folder {
 
     /// The type that loaders give the model, if its config names one.
     pub fn dtype(&self) -> Option<DType> {
-        let named = ["dtype", "torch_dtype"].iter().find_map(|&key| self.config.get(key).as_str()?.parse().ok());
-        named.filter(|dtype: &DType| dtype.is_float())
+        let named = DTYPE_KEYS.iter().find_map(|&key| self.config.get(key).as_str()?.parse().ok());
+        named.filter(|dtype: &DType| dtype.is_wide_float())
     }
 
     /// The names of the files that a new folder gets new versions of.

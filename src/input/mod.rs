@@ -9,5 +9,5 @@ mod parts;
 
 pub use config::Config;
 pub use file::{Input, Reading};
-pub use folder::{CONFIG, Folder, INDEX, QUANTIZATION};
+pub use folder::{CONFIG, DTYPE_KEYS, Folder, INDEX, QUANTIZATION};
 pub use headerless::Headerless;

@@ -3,7 +3,7 @@
 //! A type is loaded into a working type and stored from one, so there is no function per pair.
 
 use super::scalar::{self, Real};
-use super::{Isa, intrinsics, isa::vectorized, with_real, with_word};
+use super::{Isa, intrinsics, isa::vectorized, small, with_real, with_word};
 use crate::tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use std::fmt::Debug;
@@ -40,6 +40,7 @@ fn map<A: Pod, B>(x: &[u8], out: &mut [B], function: impl Fn(A) -> B) {
 pub fn load<T: Working>(isa: Isa, dtype: DType, x: &[u8], out: &mut [T]) {
     assert_eq!(x.len(), out.len() * dtype.size());
     vectorized!(isa => match dtype {
+        DType::Small(float) => small::load(isa, float, x, out),
         DType::Bool => map(x, out, |x: u8| T::ONE.only_if(x != 0)),
         DType::I8 => map(x, out, |x: i8| T::of(x.into())),
         DType::U8 => map(x, out, |x: u8| T::of(x.into())),
@@ -121,6 +122,7 @@ pub fn store<T: Working>(isa: Isa, x: &[T], dtype: DType, out: &mut [u8]) -> boo
             vectorized!(isa => map(cast_slice(x), room, scalar::to_f32_sticky));
             store_half(isa, singles, dtype, out) & all_fit
         }),
+        DType::Small(float) => small::store(isa, x, float, out),
         _ => store_integer(isa, x, dtype, out),
     }
 }

@@ -36,6 +36,17 @@ pub fn write_each(dtype: DType, bytes: &[u8], out: &mut Vec<u8>, mut after: impl
             let table = &HALVES[usize::from(dtype == DType::BF16)];
             each!(|x: u16, out| table[usize::from(x)].get_or_init(|| shortest_half(dtype, x)).write(out))
         }
+        // These are exact, since a shorter number that only rounds to the value would mislead.
+        DType::Small(small) => {
+            let mut values = [0.0_f64; 256];
+            super::small::load(
+                super::Isa::best(),
+                small,
+                &std::array::from_fn::<u8, 256, _>(|code| code as u8),
+                &mut values,
+            );
+            each!(|x: u8, out| float(values[usize::from(x)], out))
+        }
         DType::F32 => each!(float::<f32>),
         DType::F64 => each!(float::<f64>),
     }

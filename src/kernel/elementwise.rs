@@ -28,6 +28,7 @@ pub fn extremum<W: Pod>(isa: Isa, which: Extremum, dtype: DType, a: &[W], b: Ope
     assert!(a.len() == out.len() && b.covers(out.len()));
     let operands = Operands { isa, which, a, b, out };
     match dtype {
+        DType::Small(_) => unreachable!("a plan refuses arithmetic on small floats"),
         DType::F16 => operands.apply(|which, a: i16, b| a.extremum(b, which, 0x7c00)),
         DType::BF16 => operands.apply(|which, a: i16, b| a.extremum(b, which, 0x7f80)),
         DType::F32 => operands.apply(|which, a: i32, b| a.extremum(b, which, cast(f32::INFINITY))),

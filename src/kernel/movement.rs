@@ -99,14 +99,14 @@ pub fn pack(isa: Isa, codes: &[u8], bits: u32, out: &mut [u8]) {
     })
 }
 
-/// Expands offset-binary codes of 4 or 8 `bits`, first in the low bits, into signed bytes.
-pub fn unpack(isa: Isa, packed: &[u8], bits: u32, out: &mut [u8]) {
+/// Expands codes of 4 or 8 `bits`, first in the low bits, into bytes, and takes `offset` from each.
+pub fn unpack(isa: Isa, packed: &[u8], bits: u32, offset: u8, out: &mut [u8]) {
     assert!(matches!(bits, 4 | 8) && 8 * packed.len() == out.len() * bits as usize);
     vectorized!(isa => if bits == 4 {
         for (out, &byte) in out.as_chunks_mut().0.iter_mut().zip(packed) {
-            *out = [(byte & 15).wrapping_sub(8), (byte >> 4).wrapping_sub(8)];
+            *out = [(byte & 15).wrapping_sub(offset), (byte >> 4).wrapping_sub(offset)];
         }
     } else {
-        out.iter_mut().zip(packed).for_each(|(out, &byte)| *out = byte ^ 0x80);
+        out.iter_mut().zip(packed).for_each(|(out, &byte)| *out = byte.wrapping_sub(offset));
     })
 }

@@ -1,8 +1,10 @@
 //! Values to codes, and codes to values.
 
 use super::scalar::{self, Arithmetic, Rounding, with_constant_mode};
-use super::{Affine, Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, with_word};
-use crate::tensor::DType;
+use super::{
+    Affine, Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, small, with_word,
+};
+use crate::tensor::{CodeType, DType};
 use bytemuck::{cast, cast_slice_mut};
 
 const STAGE: usize = 512;
@@ -31,6 +33,21 @@ pub fn quantize<T: Working>(
         return true;
     }
     staged(isa, rule, x, Affine { factor, zero }, noise, out)
+}
+
+/// [`quantize`] to codes of any type, with the plain arithmetic for small floats.
+pub fn quantize_to<T: Working>(
+    isa: Isa,
+    code: CodeType,
+    rule: &Arithmetic,
+    x: &[T::Bytes],
+    affine: Affine<T>,
+    out: &mut [u8],
+) -> bool {
+    match code.float {
+        Some(float) => small::FloatRule::plain(float).quantize(isa, rule, x, affine.factor, &[], out),
+        None => quantize(isa, rule, x, affine, &[], out),
+    }
 }
 
 #[inline(never)]
@@ -132,7 +149,7 @@ pub fn first_overflow<T: Working>(
     })
 }
 
-/// Writes the values of `codes`, which are integers of `dtype`.
+/// Writes the values of `codes`, which are of `dtype`.
 pub fn dequantize<T: Working>(
     isa: Isa,
     dtype: DType,
@@ -142,6 +159,9 @@ pub fn dequantize<T: Working>(
 ) {
     assert!(scale.covers(out.len()) && zero.covers(out.len()));
     load(isa, dtype, codes, out);
+    if dtype.small().is_some() {
+        return small::scale(isa, scale, out);
+    }
     with_form!(scale => with_form!(zero => vectorized!(isa => {
         for ((code, scale), zero) in out.iter_mut().zip(scale).zip(zero) {
             *code = scalar::value(*code, scale, zero);

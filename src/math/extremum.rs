@@ -79,7 +79,7 @@ impl Transform for WithTensor {
 }
 
 fn extremum_of_tensors(which: Extremum, a: &Tensor, b: &Tensor) -> Result<Planned> {
-    let (a, b) = (a.plain()?, b.plain()?);
+    let (a, b) = (super::cast::computable(a)?, super::cast::computable(b)?);
     let shape =
         broadcast(a.header.shape(), b.header.shape()).with_context(|| format!("{} and {}", a.label, b.label))?;
     let mut orders =

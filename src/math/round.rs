@@ -23,7 +23,7 @@ impl Transform for Round {
     }
 
     fn plan(&self, _: &str, tensor: &Tensor) -> Result<Planned> {
-        let (this, values) = (*self, tensor.plain()?);
+        let (this, values) = (*self, super::cast::computable(tensor)?);
         if !values.header.dtype.is_float() {
             return Planned::copy("copy (already whole)".into(), tensor);
         }

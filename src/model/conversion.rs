@@ -1,13 +1,16 @@
 //! The plan for a model folder: all of it, or one shard, or all but the shards.
 
-use super::{Extras, WeightScheme, family};
+use super::choice::LayerChoice;
+use super::{Extras, WeightScheme, description};
 use crate::container::{BYTES, Entry, Metadata, SHARD};
 use crate::convention::{Step, own};
 use crate::encoding::{Decoder, Planned, Role, Tensor};
 use crate::engine::os::{self, Pending};
 use crate::engine::{Array, Data, Engine, Output, Phase, Place, Region};
-use crate::input::{CONFIG, Config, Folder, INDEX, QUANTIZATION};
+use crate::input::{CONFIG, Config, DTYPE_KEYS, Folder, INDEX, QUANTIZATION};
+use crate::math::Cast;
 use crate::plan::{Exception, Plan, PlannedFile, Rules, Selection, Transform};
+use crate::quant::Mixed;
 use crate::tensor::{DType, Header};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Map;
@@ -20,12 +23,42 @@ pub struct Conversion<'a> {
     pub plan: Plan,
 }
 
-/// Decodes to the model's type or, if its config names none, to that of each layer's scales.
-struct Restore(Decoder);
+/// Decodes to the model's type or, if its config names none, to that of each layer's scales. Other floats are cast if
+/// the user asks for a type.
+struct Restore(Decoder, Option<Cast>);
+
+/// The same folder with values in place of its codes.
+pub fn decoded(mut folder: Folder) -> Result<Folder> {
+    if let Some(reason) = &folder.undecoded {
+        bail!("{reason}");
+    }
+    folder.input.decode(folder.dtype(), true)?;
+    folder.config.remove(QUANTIZATION);
+    Ok(folder)
+}
+
+/// Has `config`, and those of the model's parts, name `dtype`.
+fn set_dtype(config: &mut Config, dtype: DType) {
+    let parts = config.iter().filter(|(_, part)| DTYPE_KEYS.iter().any(|&key| part[key].is_string()));
+    for (name, mut part) in Vec::from_iter(parts.map(|(name, part)| (name.to_owned(), part.clone()))) {
+        DTYPE_KEYS.into_iter().for_each(|key| part.get_mut(key).into_iter().for_each(|old| *old = dtype.name().into()));
+        config.set(&name, part);
+    }
+    let present = Vec::from_iter(DTYPE_KEYS.into_iter().filter(|key| !config.get(key).is_null()));
+    present
+        .iter()
+        .chain(DTYPE_KEYS.iter().filter(|_| present.is_empty()))
+        .for_each(|key| config.set(key, dtype.name().into()));
+}
+
+fn ensure_runnable(dtype: DType) -> Result<()> {
+    ensure!(dtype.is_wide_float(), "a model cannot compute in {dtype}; run `quantool quantize` for such weights");
+    Ok(())
+}
 
 impl Transform for Restore {
     fn exceptions(&self) -> &[Exception] {
-        self.0.exceptions()
+        self.1.as_ref().map_or(self.0.exceptions(), Cast::exceptions)
     }
 
     fn drops(&self, tensor: &Tensor) -> bool {
@@ -33,7 +66,11 @@ impl Transform for Restore {
     }
 
     fn plan(&self, name: &str, tensor: &Tensor) -> Result<Planned> {
-        let dtype = self.0.dtype.or(tensor.planes.get(Role::Scale).map(|scale| scale.header.dtype));
+        if let Some(cast) = self.1.as_ref().filter(|_| !tensor.is_quantized()) {
+            return cast.plan(name, tensor);
+        }
+        let of_scale = tensor.planes.get(Role::Scale).map(|scale| scale.header.dtype);
+        let dtype = self.0.dtype.or(of_scale.map(|dtype| dtype.small().map_or(dtype, |_| DType::BF16)));
         Decoder { dtype, ..Decoder::default() }.plan(name, tensor)
     }
 }
@@ -43,35 +80,57 @@ fn store_plain(entry: &Entry, planned: Planned) -> Result<Step> {
 }
 
 impl<'a> Conversion<'a> {
-    pub fn quantize(engine: &Engine, source: &'a Folder, scheme: &WeightScheme, selection: &Selection) -> Result<Self> {
+    /// With `unproven`, layers are taken that no test has run.
+    pub fn quantize(
+        engine: &Engine,
+        source: &'a Folder,
+        schemes: &Mixed<WeightScheme>,
+        selection: &Selection,
+        unproven: bool,
+    ) -> Result<Self> {
         let (label, entries) = (&source.input.label, &source.input.entries);
         if let Some(reason) = &source.undecoded {
             bail!("{reason}; quantize the original model instead");
         }
         let has_codes = entries.iter().any(|entry| entry.is(Tensor::is_quantized));
-        ensure!(!source.is_quantized() && !has_codes, "{label} is already quantized; run `quantool dequantize` first");
-        let (model_type, mut scheme) = (source.config.get("model_type").as_str().unwrap_or_default(), scheme.clone());
-        scheme.model_dtype = source.dtype();
-        let rules = family::rules(model_type, entries, selection, &scheme).with_context(|| label.clone())?;
+        ensure!(
+            !source.is_quantized() && !has_codes,
+            "{label} is already quantized; start from the original, or pass --allow-requantize"
+        );
+        let choice = LayerChoice::new(engine, source, schemes, selection, unproven).with_context(|| label.clone())?;
         let mut config = source.config.clone();
-        config
-            .set(QUANTIZATION, scheme.config(model_type, entries.iter().map(|entry| (entry, rules.transforms(entry)))));
-        Self::new(engine, source, config, &rules, |entry, planned| match rules.transforms(entry) {
-            true => scheme.store(entry, planned),
-            false => store_plain(entry, planned),
+        config.set(QUANTIZATION, description::describe(&choice));
+        Self::new(engine, source, config, &choice.rules(), |entry, planned| match choice.scheme_of(&entry.name) {
+            Some(scheme) => scheme.store(entry, planned, source.dtype()),
+            None => store_plain(entry, planned),
         })
     }
 
-    pub fn dequantize(engine: &Engine, source: &'a Folder) -> Result<Self> {
+    /// The new folder has `dtype` throughout, if one is given.
+    pub fn dequantize(engine: &Engine, source: &'a Folder, dtype: Option<DType>) -> Result<Self> {
         if let Some(reason) = &source.undecoded {
             bail!("{reason}");
         }
-        let (restore, all) = (Restore(Decoder { dtype: source.dtype(), ..Decoder::default() }), Selection::default());
+        let decoder = Decoder { dtype: dtype.or(source.dtype()), ..Decoder::default() };
+        let (restore, all) = (Restore(decoder, dtype.map(|dtype| Cast(Some(dtype)))), Selection::default());
         let has_codes = source.input.entries.iter().any(|entry| entry.is(Tensor::is_quantized));
         ensure!(has_codes || source.is_quantized(), "{} is not quantized", source.input.label);
         let mut config = source.config.clone();
         config.remove(QUANTIZATION);
+        if let Some(dtype) = dtype {
+            ensure_runnable(dtype)?;
+            set_dtype(&mut config, dtype);
+        }
         Self::new(engine, source, config, &Rules::applying(&restore, &all, false), store_plain)
+    }
+
+    pub fn cast(engine: &Engine, source: &'a Folder, dtype: DType) -> Result<Self> {
+        ensure_runnable(dtype)?;
+        let quantized = source.is_quantized() || source.undecoded.is_some();
+        ensure!(!quantized, "{} is quantized; run `quantool dequantize --dtype {dtype}`", source.input.label);
+        let (mut config, cast, all) = (source.config.clone(), Cast(Some(dtype)), Selection::default());
+        set_dtype(&mut config, dtype);
+        Self::new(engine, source, config, &Rules::applying(&cast, &all, false), store_plain)
     }
 
     fn new(
@@ -82,9 +141,7 @@ impl<'a> Conversion<'a> {
         store: impl Fn(&Entry, Planned) -> Result<Step> + Sync,
     ) -> Result<Self> {
         let steps = rules.steps(engine, &source.input.label, &source.input.entries, SHARD, store)?;
-        let home =
-            |name: &str| ["", "_packed", ".codes"].iter().find_map(|suffix| source.homes.get(&[name, suffix].concat()));
-        let steps = steps.into_iter().map(|step| (home(&step.name).copied().unwrap_or(0), step));
+        let steps = steps.into_iter().map(|step| (source.home_of(&step.name), step));
         let shard = |(name, metadata): &(String, Metadata)| {
             let mut shard = PlannedFile::new(name, SHARD, metadata.clone());
             shard.metadata.set("format", metadata.get("format").cloned().unwrap_or("pt".into()));

@@ -1,12 +1,14 @@
 //! Turning one model folder into another that transformers and vLLM load: which layers to quantize, in which schemes,
 //! what the config must then say, and which other files go along.
 
+mod choice;
 mod conversion;
+mod description;
 mod extras;
 mod family;
 pub mod gguf;
 mod scheme;
 
-pub use conversion::Conversion;
+pub use conversion::{Conversion, decoded};
 pub use extras::Extras;
 pub use scheme::WeightScheme;

@@ -1,12 +1,13 @@
-//! How a linear layer is stored once it is quantized, and how the config says so.
+//! The schemes that a model's linear layer can have, and how the config describes each.
 
-use super::family;
 use crate::container::Entry;
 use crate::convention::{Step, compressed_tensors};
 use crate::encoding::{Planned, Tensor};
+use crate::engine::Array;
+use crate::kernel::MxRule;
 use crate::kernel::scalar::ScaleType;
-use crate::plan::{Exception, Transform};
-use crate::quant::{Overflow, Request, Style};
+use crate::plan::Transform;
+use crate::quant::{Calibration, Overflow, Quantizer, Request, Style};
 use crate::tensor::{CodeType, DType, Grouping, Precision};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
@@ -17,126 +18,173 @@ const DEFAULT_BLOCK: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 #[derive(Clone)]
 pub struct WeightScheme {
-    /// What loaders will cast the scales to, if the model's config says.
-    pub(super) model_dtype: Option<DType>,
-    request: Request,
-    bits: u32,
-    /// `None` is a scale per output channel.
-    block: Option<NonZeroUsize>,
+    pub code: CodeType,
+    grouping: Grouping,
     symmetric: bool,
-    /// Whether the runtime also quantizes activations, and so needs the weights unpacked.
+    /// Whether the runtime also quantizes activations, to the same type.
     activations: bool,
+    request: Request,
+}
+
+/// Two are the same if loaders cannot tell them apart.
+impl PartialEq for WeightScheme {
+    fn eq(&self, other: &Self) -> bool {
+        (self.code, self.grouping, self.symmetric, self.activations)
+            == (other.code, other.grouping, other.symmetric, other.activations)
+    }
 }
 
 impl fmt::Display for WeightScheme {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "int{} {}", self.bits, self.block.map_or("per channel".into(), |size| format!("in blocks of {size}")))
+        match (self.grouping.block_rows, self.grouping.block) {
+            (Some(rows), Some(columns)) => write!(f, "{} in blocks of {rows}x{columns}", self.code),
+            (_, Some(size)) => write!(f, "{} in blocks of {size}", self.code),
+            _ => write!(f, "{} per channel", self.code),
+        }
     }
 }
 
 impl WeightScheme {
-    pub fn new(request: Request, activations: bool) -> Result<Self> {
-        let Request { code, grouping, symmetric, .. } = request;
+    pub fn new(mut request: Request, activations: Option<CodeType>) -> Result<Self> {
+        let Request { code, grouping: asked, symmetric, .. } = request;
         let (code, symmetric) = (code.unwrap_or(CodeType::INT8), symmetric.unwrap_or(true));
         let other_options =
-            request.given.is_some() || request.like.is_some() || request.precision.is_some() || grouping.axis.is_some();
+            request.given.is_some() || request.precision.is_some() || asked.axis.is_some() || request.narrow;
         ensure!(
-            !(other_options
-                || request.narrow
-                || request.saturate
-                || request.overflow.is_some_and(|it| it != Overflow::Saturate)),
-            "a model folder takes no --scale, --params, --like, --precision, --axis, --narrow, --overflow or --nonfinite"
+            !(other_options || request.saturate || request.overflow.is_some_and(|it| it != Overflow::Saturate)),
+            "a model folder takes no --scale, --params, --precision, --axis, --narrow, --overflow or --nonfinite"
         );
-        let block = match (code.is_signed(), code.bits()) {
-            (true, 8) if symmetric && grouping.block.is_none() => None,
-            (true, 4) if !activations => Some(grouping.block.unwrap_or(DEFAULT_BLOCK)),
+        ensure!(request.like.is_none() || code.float.is_some(), "a model folder of integers takes no --like");
+        let (per_channel, in_blocks) = (Grouping::along(Some(0), None), |size| Grouping::along(Some(1), size));
+        let weights_only = activations.is_none() && asked.block_rows.is_none();
+        let grouping = match code {
+            CodeType::INT8 | CodeType::FP8 if symmetric && asked.block.is_none() => per_channel,
+            CodeType::FP8 if asked.block_rows.is_some() => asked,
+            CodeType::NVFP4 | CodeType::MXFP4 if weights_only => in_blocks(asked.block.or(code.block())),
+            CodeType::INT4 if weights_only => in_blocks(asked.block.or(Some(DEFAULT_BLOCK))),
             _ => bail!(
-                "a model folder is int8 per channel (with or without --activations), \
-                 or int4 in blocks (with or without --asymmetric)"
+                "a model folder is int8 per channel or fp8 per channel or in blocks such as 128x128 (all with or without \
+                 --activations), int4 in blocks (with or without --asymmetric), nvfp4 or mxfp4"
             ),
         };
         ensure!(
-            block.is_none_or(|size| size.get() % 2 == 0),
+            activations.is_none_or(|own| own == code),
+            "--activations must have the type of the weights, which is {code}"
+        );
+        ensure!(
+            code.bits() == 8 || grouping.block.is_none_or(|size| size.get() % 2 == 0),
             "a model's --block must be even, so that it fills whole bytes"
         );
-        Ok(Self { model_dtype: None, request, bits: code.bits(), block, symmetric, activations })
+        // Each of these asks for one exact arithmetic.
+        if code.bits() == 4 && request.like.is_none() && request.mx_scale.is_none() && !request.pow2 {
+            request.calibration.get_or_insert(Calibration::Fit);
+        }
+        let this = Self { code, grouping, symmetric, activations: activations.is_some(), request };
+        this.quantizer(DType::F32).map(|_| this)
     }
 
-    /// The `quantization_config` for a model in which `chosen` says which entries are quantized.
-    pub(super) fn config<'a>(&self, model_type: &str, chosen: impl Iterator<Item = (&'a Entry, bool)>) -> Value {
-        // A head that is tied to the embedding has no tensor, but must be named all the same.
-        let (mut targets, mut ignore) = (Vec::new(), vec!["lm_head".to_owned()]);
-        for (entry, quantized) in chosen {
-            let module = family::module_of(entry).filter(|&module| module != "lm_head");
-            if quantized { &mut targets } else { &mut ignore }
-                .extend(module.map(|module| family::pattern(model_type, module)));
+    /// Whether the codes are integers in 32-bit words. A runtime that quantizes activations wants them plain.
+    fn is_packed(&self) -> bool {
+        self.code.float.is_none() && !self.activations
+    }
+
+    pub(super) fn format(&self) -> &'static str {
+        match self.code {
+            CodeType::FP8 => "float-quantized",
+            CodeType::NVFP4 => "nvfp4-pack-quantized",
+            CodeType::MXFP4 => "mxfp4-pack-quantized",
+            _ if self.is_packed() => "pack-quantized",
+            _ => "int-quantized",
         }
-        let format = if self.activations { "int-quantized" } else { "pack-quantized" };
+    }
+
+    pub(super) fn config_group(&self, targets: Value) -> Value {
+        let kind = if self.code.float.is_some() { "float" } else { "int" };
         let mut weights =
-            json!({"num_bits": self.bits, "type": "int", "symmetric": self.symmetric, "strategy": "channel"});
-        if let Some(size) = self.block {
-            (weights["strategy"], weights["group_size"]) = ("group".into(), size.get().into());
+            json!({"num_bits": self.code.bits(), "type": kind, "symmetric": self.symmetric, "strategy": "channel"});
+        let mut activations =
+            json!({"num_bits": 8, "type": kind, "symmetric": true, "strategy": "token", "dynamic": true});
+        match (self.grouping.block_rows, self.grouping.block) {
+            (Some(rows), Some(columns)) => {
+                (weights["strategy"], weights["block_structure"]) = ("block".into(), json!([rows, columns]));
+                (activations["strategy"], activations["group_size"]) = ("group".into(), json!(columns));
+            }
+            (_, Some(size)) => (weights["strategy"], weights["group_size"]) = ("group".into(), json!(size)),
+            _ => {}
         }
-        let mut group = json!({"format": format, "targets": targets, "weights": weights});
+        match self.code {
+            CodeType::NVFP4 => {
+                (weights["strategy"], weights["scale_dtype"]) = ("tensor_group".into(), "torch.float8_e4m3fn".into())
+            }
+            CodeType::MXFP4 => weights["scale_dtype"] = "torch.uint8".into(),
+            _ => {}
+        }
+        let mut group = json!({"format": self.format(), "targets": targets, "weights": weights});
         if self.activations {
-            group["input_activations"] =
-                json!({"num_bits": 8, "type": "int", "symmetric": true, "strategy": "token", "dynamic": true});
+            group["input_activations"] = activations;
         }
-        json!({
-            "quant_method": "compressed-tensors", "format": format, "quantization_status": "compressed",
-            "ignore": ignore, "config_groups": {"group_0": group},
-        })
+        group
     }
 
-    fn scale_dtype(&self, weights: DType) -> DType {
-        Some(self.model_dtype.unwrap_or(weights)).filter(|dtype| dtype.size() == 2).unwrap_or(DType::F32)
+    /// Why a loader could not run a matrix of `shape` in this scheme, if it could not.
+    pub(super) fn fault(&self, shape: &[usize], is_expert: bool) -> Option<String> {
+        let per_word = if self.is_packed() { 32 / self.code.bits() as usize } else { 1 };
+        let block = self
+            .grouping
+            .block
+            .filter(|_| self.grouping.block_rows.is_none() || self.activations)
+            .map_or(1, NonZeroUsize::get);
+        let needs = [
+            (shape[1], "columns", block),
+            (shape[1], "columns", per_word),
+            (shape[0], "rows", if self.symmetric { 1 } else { per_word }),
+        ];
+        if let Some((len, what, step)) = needs.into_iter().find(|(len, _, step)| !len.is_multiple_of(*step)) {
+            return Some(format!("its {len} {what} are not a multiple of {step}; change --block, or --exclude it"));
+        }
+        let fails = is_expert && (!self.symmetric || (self.activations && self.code.float.is_none()));
+        fails.then(|| "transformers cannot run experts in this scheme; leave out --asymmetric or --activations".into())
     }
 
-    pub(super) fn store(&self, entry: &Entry, planned: Planned) -> Result<Step> {
-        compressed_tensors::store(
-            &entry.name,
-            planned,
-            self.symmetric,
-            self.scale_dtype(entry.supported()?.header.dtype),
-        )
-    }
-}
-
-impl Transform for WeightScheme {
-    fn exceptions(&self) -> &[Exception] {
-        &[]
+    /// Loaders cast scales to the model's type, so the codes are made for scales that have it.
+    fn scale_dtype(weights: DType, model: Option<DType>) -> DType {
+        Some(model.unwrap_or(weights)).filter(|dtype| dtype.size() == 2).unwrap_or(DType::F32)
     }
 
-    fn plan(&self, name: &str, tensor: &Tensor) -> Result<Planned> {
-        let bits = self.bits;
-        let (rows, columns, per_word) = (tensor.header.shape()[0], tensor.header.shape()[1], 32 / bits as usize);
-        let block = self.block.map_or(columns.max(1), NonZeroUsize::get);
-        let fits = |len: usize, what: &str, step: usize| {
-            ensure!(
-                len.is_multiple_of(step) && len > 0,
-                "{}: its {len} {what} are not a multiple of {step}; change --block, or --exclude it",
-                tensor.label()
-            );
-            Ok(())
-        };
-        fits(columns, "columns", block)?;
-        fits(columns, "columns", if self.activations { 1 } else { per_word })?;
-        fits(rows, "rows", if self.symmetric { 1 } else { per_word })?;
-
-        let (stored, least_scale) = match self.scale_dtype(tensor.header.dtype) {
+    fn quantizer(&self, scale_dtype: DType) -> Result<Quantizer> {
+        let (stored, least_scale) = match scale_dtype {
             DType::F16 => (ScaleType::F16, Some(half::f16::MIN_POSITIVE_SUBNORMAL.into())),
             DType::BF16 => (ScaleType::BF16, None),
             _ => (ScaleType::Working, None),
         };
         // Packed codes are offset binary, which is the unsigned type with its zero point in the middle.
         let request = Request {
-            code: Some(CodeType::new(bits, self.activations)?),
-            grouping: Grouping { axis: Some(self.block.map_or(0, |_| 1)), block: self.block },
+            code: Some(if self.is_packed() { CodeType::new(self.code.bits(), false)? } else { self.code }),
+            grouping: self.grouping,
             symmetric: Some(self.symmetric),
             precision: Some(Precision::Single),
             ..self.request.clone()
         };
-        let quantizer = request.check_with(Style { full_range: true, stored, least_scale, ..Style::DEFAULT })?;
+        let own = Style { full_range: true, stored, least_scale, mx: MxRule::Even, ..Style::DEFAULT };
+        let style = request.like.and_then(|runtime| runtime.derived).unwrap_or(own);
+        Ok(Quantizer { inverts_tensor_scale: true, ..request.check_with(style)? })
+    }
+
+    /// `model` is the type that the config names. `siblings` share the tensor's NVFP4 scale.
+    pub(super) fn plan(
+        &self,
+        name: &str,
+        tensor: &Tensor,
+        model: Option<DType>,
+        siblings: Vec<Array>,
+    ) -> Result<Planned> {
+        let quantizer = Quantizer { siblings, ..self.quantizer(Self::scale_dtype(tensor.header.dtype, model))? };
         Ok(Planned { action: format!("quantize to {self}"), ..quantizer.plan(name, tensor)? })
+    }
+
+    pub(super) fn store(&self, entry: &Entry, planned: Planned, model: Option<DType>) -> Result<Step> {
+        let scale_dtype =
+            Self::scale_dtype(entry.supported()?.header.dtype, model.filter(|_| self.request.like.is_none()));
+        compressed_tensors::store(&entry.name, planned, self.symmetric, scale_dtype)
     }
 }

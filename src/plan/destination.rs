@@ -62,7 +62,15 @@ impl Destination {
         Ok(plan)
     }
 
-    fn store(&self, name: &str, lone: bool, planned: Planned, had_params: bool) -> Step {
+    fn store(&self, name: &str, lone: bool, mut planned: Planned, had_params: bool) -> Step {
+        if planned
+            .header
+            .dtype
+            .small()
+            .is_some_and(|float| self.pack || self.params != ParamsTo::Codes || !(self.format.takes_small)(float))
+        {
+            planned.name_type();
+        }
         let (inside, scheme) = (self.format.has_names() && self.params != ParamsTo::Nowhere, planned.encoding.scheme());
         let (archived, mut step) = (
             scheme.is_some() && matches!(self.archive(&planned), Ok(Some(_))),
@@ -70,7 +78,7 @@ impl Destination {
         );
         match scheme {
             Some(scheme) if archived => Archive::store(&mut step, scheme, 1, Some(self.format)),
-            Some(_) if !inside => own::PARAMETERS.into_iter().for_each(|role| step.planned.discard(role)),
+            Some(_) if !inside => step.planned.parameters().into_iter().for_each(|role| step.planned.discard(role)),
             _ => {}
         }
         if had_params && !archived && !self.format.has_names() && step.planned.provenance == Provenance::Copied {

@@ -1,7 +1,7 @@
 //! `calibrate`: one set of parameters from many tensors.
 
 use super::ranges::{Deriver, Sample};
-use super::{Quantizer, Scaling};
+use super::{Calibration, Quantizer, Scaling};
 use crate::container::{ARCHIVE, Metadata};
 use crate::convention::{Archive, Step};
 use crate::encoding::{Encoding, Planes, Planned, Provenance, Role, Sinks, Tensor};
@@ -21,6 +21,15 @@ impl Quantizer {
         };
         let follow = derivation.style.codes_follow_from_scale();
         ensure!(follow, "this --like makes codes that do not follow from the stored scale; use it with `quantize`");
+        let code = self.scheme.code;
+        ensure!(
+            code.scale.is_none(),
+            "{code} keeps a scale with each block, and has none to calibrate; run `quantool quantize`"
+        );
+        ensure!(
+            derivation.calibration != Calibration::Fit,
+            "--calibrate fit is for the weights of `quantize`; use mse"
+        );
         let double = tensors.iter().any(|tensor| self.working(tensor.header.dtype) == DType::F64);
         let parameter = |tensor: &Tensor| {
             let groups = self.groups(&tensor.plain()?.header).with_context(|| tensor.label())?;
@@ -47,10 +56,8 @@ impl Quantizer {
             })?;
             with_real!(double, T => Deriver::<T>::new(&this, &derivation).lookup(engine, &samples, count, sinks).map(drop))
         };
-        let planes = Planes::from_iter([
-            (Role::ZeroPoint, scale.with_dtype(self.scheme.code.storage())),
-            (Role::Scale, scale.clone()),
-        ]);
+        let zero_point = code.float.is_none().then(|| (Role::ZeroPoint, scale.with_dtype(code.storage())));
+        let planes = Planes::from_iter(zero_point.into_iter().chain([(Role::Scale, scale.clone())]));
         let (action, encoding, provenance) = ("calibrate".into(), Encoding::Scaled(self.scheme), Provenance::Computed);
         let planned = Planned { action, provenance, header: scale, encoding, planes, run: Arc::new(run) };
         // Its size stands for that of the samples, so that the runner gives it all the threads.

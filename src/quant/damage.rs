@@ -6,6 +6,7 @@
 use crate::engine::Engine;
 use crate::kernel::scalar::{Arithmetic, Rounder};
 use crate::kernel::{Affine, Working};
+use crate::tensor::SmallFloat;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -33,7 +34,7 @@ impl Damage {
     #[inline]
     pub fn observe<T: Working>(
         &self,
-        rule: &Arithmetic,
+        (rule, float): (&Arithmetic, Option<SmallFloat>),
         tile: &Range<usize>,
         x: &[T::Bytes],
         Affine { factor, zero }: Affine<T>,
@@ -46,12 +47,22 @@ impl Damage {
             let at = ((stretch << self.stride_bits) + place).wrapping_sub(tile.start);
             let Some(&x) = x.get(at) else { continue };
             let (x, zero): (T, T) = (bytemuck::cast(x), zero.at(at));
-            let steps = Rounder { mode: rule.mode, native: false }
-                .round(rule.quotient(x, factor.at(at)), noise.get(at).copied().unwrap_or(T::ZERO));
+            let quotient = rule.quotient(x, factor.at(at));
+            let (is_clipped, is_zero) = match float {
+                Some(float) => (
+                    quotient.abs() > T::of(1.5 * f64::from(float.largest())),
+                    quotient.abs() < T::of(f64::from(float.least()) / 2.0),
+                ),
+                None => {
+                    let steps = Rounder { mode: rule.mode, native: false }
+                        .round(quotient, noise.get(at).copied().unwrap_or(T::ZERO));
+                    (steps + zero < T::of(rule.lo.into()) || steps + zero > T::of(rule.hi.into()), steps == T::ZERO)
+                }
+            };
             sampled += 1;
-            clipped += usize::from(steps + zero < T::of(rule.lo.into()) || steps + zero > T::of(rule.hi.into()));
+            clipped += usize::from(is_clipped);
             nonzero += usize::from(x != T::ZERO && x.is_finite());
-            zeroed += usize::from(x != T::ZERO && steps == T::ZERO);
+            zeroed += usize::from(x != T::ZERO && is_zero);
         }
         if sampled == 0 {
             return;

@@ -7,7 +7,7 @@ use anyhow::Result;
 impl Transform for Decoder {
     fn exceptions(&self) -> &[Exception] {
         match self.given {
-            Some(_) => &[("not quantized", |tensor| !tensor.header.dtype.is_integer())],
+            Some(_) => &[("not quantized", |tensor| !tensor.header.dtype.can_be_codes())],
             None => &[("not quantized", |tensor| !tensor.is_quantized())],
         }
     }

@@ -4,9 +4,13 @@
 mod calibrate;
 mod damage;
 mod dequantize;
+mod fit;
+mod floats;
 mod gather;
 pub mod ggml;
+mod importance;
 mod long_groups;
+mod mixed;
 mod quantize;
 mod ranges;
 mod runtime;
@@ -14,5 +18,7 @@ mod settings;
 mod shrink;
 mod two_pass;
 
+pub use importance::Importance;
+pub use mixed::{Mixed, Override};
 pub use runtime::{RUNTIMES, Runtime, Style};
 pub use settings::{Calibration, Derivation, Overflow, Quantizer, Request, Scaling};

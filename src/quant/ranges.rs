@@ -4,9 +4,10 @@ use super::{Derivation, Quantizer};
 use crate::encoding::{Role, Sinks, Table, write_parameter};
 use crate::engine::{Buffer, Data, Engine, Phase, lock};
 use crate::kernel::scalar::{Recipe, ScaleType, Side};
-use crate::kernel::{self, BATCH, FoldingRoom, Isa, Working, pieces};
-use crate::tensor::Spread;
+use crate::kernel::{self, BATCH, BlockScales, FoldingRoom, Isa, Working, pieces};
+use crate::tensor::{DType, Spread};
 use anyhow::{Error, Result, anyhow, ensure};
+use bytemuck::cast_slice_mut;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -58,6 +59,8 @@ pub struct Deriver<'a, T> {
     pub quantizer: &'a Quantizer,
     pub derivation: &'a Derivation,
     pub recipe: Recipe<T>,
+    /// These take the recipe's place in a block format.
+    pub blocks: Option<BlockScales>,
 }
 
 /// The error for the first of `x` that `refused` picks. `x` stands for `data` from the position `first` on.
@@ -72,7 +75,7 @@ pub fn no_code<T: Working>(data: &Data, first: usize, x: &[T], mut refused: impl
 
 impl<'a, T: Working> Deriver<'a, T> {
     pub fn new(quantizer: &'a Quantizer, derivation: &'a Derivation) -> Self {
-        Self { quantizer, derivation, recipe: derivation.recipe(&quantizer.scheme) }
+        Self { quantizer, derivation, recipe: derivation.recipe(&quantizer.scheme), blocks: None }
     }
 
     /// Zeroed peaks for `groups`, at the start of `above` and `below`.
@@ -138,7 +141,10 @@ impl<'a, T: Working> Deriver<'a, T> {
     /// Turns peaks into parameters: `above` becomes the factors, and `below` the zero points. The scales to store are
     /// left in `scales`.
     pub fn settle<'b>(&'b self, isa: Isa, label: &str, peaks: Peaks<'b, T>, scales: &mut [T]) -> Result<Table<'b, T>> {
-        kernel::derive(isa, self.recipe, peaks.above, peaks.below, scales);
+        match self.blocks {
+            Some(blocks) => blocks.derive(isa, cast_slice_mut(peaks.above), cast_slice_mut(scales)),
+            None => kernel::derive(isa, self.recipe, peaks.above, peaks.below, scales),
+        }
         let fit =
             self.recipe.stored == ScaleType::Working || scales.iter().fold(true, |all, scale| all & scale.is_finite());
         ensure!(fit, "{label}: a scale is too large for the 16-bit float that must store it; scale the values down");
@@ -151,13 +157,9 @@ impl<'a, T: Working> Deriver<'a, T> {
 
     /// Writes the scales and zero points of settled groups.
     pub fn write(&self, engine: &Engine, groups: Range<usize>, scales: &[T], zeros: &[T], sinks: &Sinks) -> Result<()> {
-        write_parameter(engine, scales, groups.clone(), T::DTYPE, sinks[Role::Scale])?;
-        write_parameter(
-            engine,
-            self.zero_points(zeros),
-            groups,
-            self.quantizer.scheme.code.storage(),
-            sinks[Role::ZeroPoint],
-        )
+        let code = self.quantizer.scheme.code;
+        write_parameter(engine, scales, groups.clone(), code.scale.map_or(T::DTYPE, DType::Small), sinks[Role::Scale])?;
+        let Some(sink) = sinks.get(Role::ZeroPoint) else { return Ok(()) };
+        write_parameter(engine, self.zero_points(zeros), groups, code.storage(), sink)
     }
 }

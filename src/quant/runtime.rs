@@ -1,6 +1,7 @@
 //! `--like`: each runtime's arithmetic as a row of data over the same kernels.
 
 use crate::kernel::scalar::{Factor, Rounding, ScaleType};
+use crate::kernel::{MxRule, NvRule};
 use crate::tensor::{CodeType, Grouping};
 use std::num::NonZeroUsize;
 
@@ -31,6 +32,21 @@ pub struct Style {
     pub asymmetric: bool,
     /// The only grouping that it covers, if there is just one.
     pub grouping: Option<Grouping>,
+    /// Whether it covers integer codes, and whether small floats.
+    pub integers: bool,
+    pub floats: bool,
+    /// Whether a scale of FP8 is rounded to the type of the values, and whether their quotients are too.
+    pub scales_in_input_type: bool,
+    pub computes_in_input_type: bool,
+    pub mx: MxRule,
+    pub nv: NvRule,
+}
+
+impl Runtime {
+    /// Whether it makes small floats under given scales.
+    pub fn takes_given_floats(&self) -> bool {
+        matches!(self.name, "onnx" | "torch")
+    }
 }
 
 impl Style {
@@ -46,7 +62,16 @@ impl Style {
         codes: &[],
         asymmetric: true,
         grouping: None,
+        integers: true,
+        floats: false,
+        scales_in_input_type: false,
+        computes_in_input_type: false,
+        mx: MxRule::Floor,
+        nv: NvRule::ModelOpt,
     };
+
+    const TORCHAO: Self =
+        Self { integers: false, floats: true, scales_in_input_type: true, nv: NvRule::Torchao, ..Self::DEFAULT };
 
     const SYMMETRIC_INT8: Self = Self {
         mode: Rounding::Away,
@@ -59,11 +84,11 @@ impl Style {
 
     /// Whether the stored scale is enough to give the same codes again.
     pub fn codes_follow_from_scale(&self) -> bool {
-        matches!(self.factor, Factor::Scale | Factor::Reciprocal)
+        matches!(self.factor, Factor::Scale | Factor::Reciprocal) && !self.scales_in_input_type
     }
 }
 
-pub static RUNTIMES: [Runtime; 6] = [
+pub static RUNTIMES: [Runtime; 8] = [
     Runtime {
         name: "onnx",
         about: "ONNX's QuantizeLinear and DynamicQuantizeLinear",
@@ -103,7 +128,7 @@ pub static RUNTIMES: [Runtime; 6] = [
         derived: Some(Style {
             mode: Rounding::Zero,
             least_peak: 1e-6,
-            grouping: Some(Grouping { axis: None, block: None }),
+            grouping: Some(Grouping::along(None, None)),
             ..Style::SYMMETRIC_INT8
         }),
     },
@@ -115,8 +140,25 @@ pub static RUNTIMES: [Runtime; 6] = [
             factor: Factor::ExactReciprocal,
             stored: ScaleType::F16,
             empty_scale: 0.0,
-            grouping: Some(Grouping { axis: Some(-1), block: NonZeroUsize::new(32) }),
+            grouping: Some(Grouping::along(Some(-1), NonZeroUsize::new(32))),
             ..Style::SYMMETRIC_INT8
+        }),
+    },
+    Runtime {
+        name: "torchao",
+        about: "torchao's FP8, MX and NVFP4 (derived parameters only)",
+        given: None,
+        derived: Some(Style::TORCHAO),
+    },
+    Runtime {
+        name: "llm-compressor",
+        about: "llm-compressor's model_free_ptq in FP8, MXFP4 and NVFP4 (derived parameters only)",
+        given: None,
+        derived: Some(Style {
+            computes_in_input_type: true,
+            mx: MxRule::Even,
+            nv: NvRule::Compressor,
+            ..Style::TORCHAO
         }),
     },
 ];

@@ -1,12 +1,14 @@
 //! From the options that a user gave to a quantizer whose settings agree with each other.
 
-use super::{Runtime, Style};
+use super::{Importance, Runtime, Style};
 use crate::encoding::Parameters;
-use crate::kernel::Working;
+use crate::engine::Array;
 use crate::kernel::scalar::{Arithmetic, Factor, Recipe, Rounding};
-use crate::tensor::{CodeType, DType, Grouping, Groups, Header, Precision, Scheme};
+use crate::kernel::{MxRule, Working};
+use crate::tensor::{CodeType, DType, Grouping, Groups, Header, Precision, Scheme, SmallFloat};
 use anyhow::{Context, Error, Result, bail, ensure};
 use std::str::FromStr;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Calibration {
@@ -14,6 +16,7 @@ pub enum Calibration {
     MinMax,
     Percentile(f64),
     Mse,
+    Fit,
 }
 
 impl FromStr for Calibration {
@@ -24,8 +27,9 @@ impl FromStr for Calibration {
         match (&*text, text.strip_prefix("percentile:").and_then(|percent| percent.parse().ok())) {
             ("minmax", _) => Ok(Self::MinMax),
             ("mse", _) => Ok(Self::Mse),
+            ("fit", _) => Ok(Self::Fit),
             (_, Some(percent)) if percent > 0.0 && percent <= 100.0 => Ok(Self::Percentile(percent)),
-            _ => bail!("expected minmax, mse, or percentile:P with 0 < P <= 100"),
+            _ => bail!("expected minmax, fit, mse, or percentile:P with 0 < P <= 100"),
         }
     }
 }
@@ -56,6 +60,8 @@ pub struct Request {
     pub saturate: bool,
     pub precision: Option<Precision>,
     pub like: Option<&'static Runtime>,
+    pub mx_scale: Option<MxRule>,
+    pub importance: Option<Arc<Importance>>,
 }
 
 #[derive(Clone)]
@@ -67,6 +73,11 @@ pub struct Quantizer {
     pub seed: u64,
     pub precision: Option<Precision>,
     pub scaling: Scaling,
+    pub importance: Option<Arc<Importance>>,
+    /// Tensors that share their NVFP4 scale with the one at hand, and so count towards its peak.
+    pub siblings: Vec<Array>,
+    /// Whether that scale is stored as its inverse, whatever the style.
+    pub inverts_tensor_scale: bool,
 }
 
 /// Where the parameters come from.
@@ -94,7 +105,8 @@ impl Request {
     pub fn is_empty(&self) -> bool {
         let switches = [self.narrow, self.pow2, self.reciprocal, self.zero_point_first, self.saturate];
         let choices = (self.symmetric, self.calibration, self.mode, self.overflow, self.precision, self.like);
-        let unchosen = matches!((choices, &self.given), ((None, None, None, None, None, None), None));
+        let unchosen =
+            matches!((choices, &self.given, self.mx_scale), ((None, None, None, None, None, None), None, None));
         unchosen && !switches.contains(&true) && self.grouping.is_per_tensor()
     }
 
@@ -115,6 +127,7 @@ impl Request {
                     ("--symmetric or --asymmetric", self.symmetric.is_some()),
                     ("--pow2", self.pow2),
                     ("--calibrate", self.calibration.is_some()),
+                    ("--imatrix", self.importance.is_some()),
                 ];
                 refuse(&derived_only, |option| {
                     format!("{option} derives parameters, but they are given; leave one out")
@@ -130,37 +143,76 @@ impl Request {
                 (scheme, Scaling::Derived(derivation), (style.mode, derivation.style.factor != Factor::Scale))
             }
         };
+        self.check_floats(&scheme)?;
         if let Some(runtime) = self.like {
-            self.check_covered(runtime, &scaling, multiply)?;
+            self.check_covered(runtime, scheme.code, &scaling, multiply)?;
         }
         let (lo, hi) = scheme.range();
         let (Self { zero_point_first, overflow, saturate: admit_nan, seed, .. }, wrap) = (self.clone(), self.wraps());
         let rule = Arithmetic { lo, hi, mode: self.mode.unwrap_or(mode), multiply, zero_point_first, wrap, admit_nan };
-        let precision = self.precision.or(self.like.map(|_| Precision::Single));
-        Ok(Quantizer { scheme, rule, overflow, seed, precision, scaling })
+        let single = (self.like.is_some() || scheme.code.scale.is_some()).then_some(Precision::Single);
+        let (precision, importance, siblings) = (self.precision.or(single), self.importance, Vec::new());
+        Ok(Quantizer {
+            scheme,
+            rule,
+            overflow,
+            seed,
+            precision,
+            scaling,
+            importance,
+            siblings,
+            inverts_tensor_scale: false,
+        })
+    }
+
+    /// Refuses what has no meaning for the type.
+    fn check_floats(&self, scheme: &Scheme) -> Result<()> {
+        let (code, calibration) = (scheme.code, self.calibration.unwrap_or_default());
+        let is_mx = code.scale == Some(SmallFloat::E8M0);
+        ensure!(is_mx || self.mx_scale.is_none(), "--mx-scale is for mxfp4, mxfp6 and mxfp8");
+        let patches = scheme.grouping.block_rows.is_some();
+        ensure!(!patches || calibration == Calibration::MinMax, "a block in two dimensions takes no --calibrate");
+        let (float, block_format) = (code.float.is_some(), code.scale.is_some());
+        let meaningless = [
+            ("--narrow", float && self.narrow),
+            ("--asymmetric", float && self.symmetric == Some(false)),
+            ("--zero-point-first", float && self.zero_point_first),
+            ("--overflow wrap", float && self.wraps()),
+            ("--calibrate mse, but fit", float && calibration == Calibration::Mse),
+            ("given parameters", block_format && self.given.is_some()),
+            ("--pow2", block_format && self.pow2),
+            ("--reciprocal", block_format && self.reciprocal),
+            ("--precision double", block_format && self.precision == Some(Precision::Double)),
+            ("other blocks", block_format && (patches || scheme.grouping.block != code.block())),
+        ];
+        refuse(&meaningless, |option| format!("{code} takes no {option}"))
     }
 
     fn derived(&self, mut style: Style) -> Result<(Scheme, Derivation)> {
         ensure!(!self.wraps(), "--overflow wrap needs given parameters; add --scale, --frac-bits or --params");
         let code = self.code.unwrap_or(CodeType::INT8);
         let symmetric = self.symmetric.unwrap_or(code.is_signed());
-        ensure!(symmetric || code.has_zero_point(), "{code} cannot be --asymmetric: above 16 bits the zero point is 0");
+        ensure!(
+            symmetric || code.has_zero_point(),
+            "{code} cannot be --asymmetric: floats, and codes of over 16 bits, have a zero point of 0"
+        );
+        style.mx = self.mx_scale.unwrap_or(style.mx);
+        let by_importance = self.importance.as_ref().map(|_| Calibration::Fit);
+        let calibration = self.calibration.or(by_importance).unwrap_or_default();
+        ensure!(by_importance.is_none_or(|fit| fit == calibration), "--imatrix needs --calibrate fit");
         if self.reciprocal && self.like.is_none() {
             style.factor = Factor::Reciprocal;
         }
         let grouping = match style.grouping {
             Some(only) => Grouping { axis: self.grouping.axis.or(only.axis), ..only },
-            None => self.grouping,
+            None => Grouping { block: self.grouping.block.or(code.block()), ..self.grouping },
         };
-        let scheme = Scheme { code, narrow: self.narrow || (symmetric && !style.full_range), grouping };
-        Ok((
-            scheme,
-            Derivation { style, symmetric, pow2: self.pow2, calibration: self.calibration.unwrap_or_default() },
-        ))
+        let narrow = code.float.is_none() && (self.narrow || (symmetric && !style.full_range));
+        Ok((Scheme { code, narrow, grouping }, Derivation { style, symmetric, pow2: self.pow2, calibration }))
     }
 
     /// `--like` promises the runtime's bits, so it refuses whatever the runtime would not do.
-    fn check_covered(&self, runtime: &Runtime, scaling: &Scaling, multiply: bool) -> Result<()> {
+    fn check_covered(&self, runtime: &Runtime, code: CodeType, scaling: &Scaling, multiply: bool) -> Result<()> {
         let name = runtime.name;
         let mut uncovered = vec![
             ("--precision double", self.precision == Some(Precision::Double)),
@@ -168,25 +220,28 @@ impl Request {
             ("--overflow wrap", self.wraps()),
             ("--pow2", self.pow2),
             ("that --calibrate", self.calibration.unwrap_or_default() != Calibration::MinMax),
+            ("--imatrix", self.importance.is_some()),
         ];
         match scaling {
             Scaling::Given(_) => {
                 runtime.given.with_context(|| format!("--like {name} derives its own parameters; give none"))?;
                 uncovered.extend([("--reciprocal", self.reciprocal && !multiply), ("--narrow", self.narrow)]);
+                uncovered.push(("that --dtype", code.float.is_some() && !runtime.takes_given_floats()));
             }
             Scaling::Derived(Derivation { style, symmetric, .. }) => {
                 runtime
                     .derived
                     .with_context(|| format!("--like {name} needs given parameters; add --scale or --params"))?;
-                let (asked, code) = (self.grouping, self.code.unwrap_or(CodeType::INT8));
+                let asked = self.grouping;
                 let other_groups = |only: Grouping| {
-                    (asked.block.is_some() && asked.block != only.block)
+                    (asked.block.is_some() && (asked.block, asked.block_rows) != (only.block, None))
                         || (asked.axis.is_some() && only.axis.is_none())
                 };
                 uncovered.extend([
                     ("--reciprocal", self.reciprocal && style.factor != Factor::Reciprocal),
                     ("--narrow", self.narrow && (style.full_range || !symmetric)),
                     ("that --dtype", !style.codes.is_empty() && !style.codes.contains(&code)),
+                    ("that --dtype", !if code.float.is_some() { style.floats } else { style.integers }),
                     ("--asymmetric", !symmetric && !style.asymmetric),
                     ("that --axis or --block", style.grouping.is_some_and(other_groups)),
                 ]);
@@ -209,6 +264,13 @@ impl Quantizer {
             scales <= header.count().max(1 << 24),
             "{header} is empty, yet would get {scales} scales; leave out --axis"
         );
+        if let (Some(size), Groups::Block { axis, .. }) = (self.scheme.code.block(), groups) {
+            let (code, len) = (self.scheme.code, header.shape()[axis]);
+            ensure!(
+                len % size == 0,
+                "{code} needs whole blocks of {size}, but {header} has {len} values on their axis"
+            );
+        }
         if let (Scaling::Derived(derivation), Groups::Block { axis, size }) = (&self.scaling, groups)
             && derivation.style.grouping.is_some()
         {
@@ -224,7 +286,12 @@ impl Derivation {
         let Self { style, symmetric, pow2, .. } = *self;
         let [lo, hi] = <[i32; 2]>::from(scheme.range()).map(f64::from);
         Recipe {
-            steps: T::of(if symmetric { (hi - lo) / 2.0 } else { hi - lo }),
+            steps: T::of(
+                scheme
+                    .code
+                    .float
+                    .map_or(if symmetric { (hi - lo) / 2.0 } else { hi - lo }, |float| float.largest().into()),
+            ),
             lo: T::of(lo),
             hi: T::of(hi),
             middle: T::of(if scheme.code.is_signed() { 0.0 } else { (hi + 1.0) / 2.0 }),

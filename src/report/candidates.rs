@@ -33,6 +33,7 @@ impl Candidate {
                 all.extend(modes.map(|mode| Self { mode, reciprocal, zero_point_first, ends }));
             }
         }
+        all.retain(|it| code.float.is_none() || (it.ends == Ends::Full && !it.zero_point_first));
         all.sort_by_key(|it| u8::from(it.reciprocal) + u8::from(it.zero_point_first) + u8::from(it.ends != Ends::Full));
         all
     }
@@ -56,8 +57,9 @@ impl Candidate {
         flags
     }
 
-    pub fn runtimes(self) -> impl Iterator<Item = &'static Runtime> {
+    pub fn runtimes(self, code: CodeType) -> impl Iterator<Item = &'static Runtime> {
         let plain = !self.zero_point_first && self.ends == Ends::Full;
-        RUNTIMES.iter().filter(move |runtime| plain && runtime.given == Some((self.mode, self.reciprocal)))
+        let covering = RUNTIMES.iter().filter(move |runtime| code.float.is_none() || runtime.takes_given_floats());
+        covering.filter(move |runtime| plain && runtime.given == Some((self.mode, self.reciprocal)))
     }
 }

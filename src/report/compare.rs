@@ -2,7 +2,7 @@
 
 use super::errors::{Errors, Mismatch, Pair};
 use crate::container::Entry;
-use crate::encoding::{Decoder, Role, Tensor};
+use crate::encoding::{Decoder, Parameters, Role, Tensor};
 use crate::engine::{Array, Engine};
 use crate::input::Input;
 use crate::kernel::Tolerance;
@@ -89,8 +89,17 @@ fn compare_tensors(
             Some(format!("the shapes differ: {} and {}", bracketed(a.header.shape()), bracketed(b.header.shape()))),
         ));
     }
+    // Bytes beside a small float are its bit patterns, as a device's dump is.
+    let typed = |own: &Tensor, other: &Tensor| match own.is_quantized() {
+        true => own.clone(),
+        false => own.elements().typed_as(other.header.dtype).into(),
+    };
+    let (a, b) = (&typed(a, b), &typed(b, a));
+    let is_values = |tensor: &Tensor| tensor.header.dtype.is_wide_float();
+    let (small, dtypes) = ([a, b].map(|it| it.header.dtype.small().is_some()), [a.header.dtype, b.header.dtype]);
+    let differ_in_kind = small.contains(&true) && dtypes[0] != dtypes[1];
     let (tolerance, as_values) = match criterion {
-        Criterion::Tolerance(tolerance) => (tolerance, a.header.dtype.is_float() || b.header.dtype.is_float()),
+        Criterion::Tolerance(tolerance) => (tolerance, is_values(a) || is_values(b) || differ_in_kind),
         Criterion::MinSqnr(_) => (Tolerance::default(), true),
     };
     let own = [a, b].map(|tensor| Some(tensor).filter(|tensor| as_values && tensor.is_quantized()));
@@ -98,8 +107,8 @@ fn compare_tensors(
     let mut errors = measure(engine, elements, own, tolerance, with_histogram)?;
     // Plain integers beside codes may be codes too, or what those were made from. The wrong reading gives nonsense.
     if let [Some(codes), None] | [None, Some(codes)] = own
-        && a.header.dtype.is_integer()
-        && b.header.dtype.is_integer()
+        && dtypes.iter().all(|dtype| dtype.can_be_codes())
+        && !differ_in_kind
     {
         let as_codes = measure(engine, elements, [Some(codes); 2], tolerance, with_histogram)?;
         errors = if as_codes.sqnr_db >= errors.sqnr_db { as_codes } else { errors };
@@ -133,7 +142,12 @@ fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Resul
     if groupings[0].resolve(shape)? != groupings[1].resolve(shape)? {
         return Ok(Some(format!("the parameters differ: {} and {}", groupings[0], groupings[1])));
     }
+    let whole = |tensor: &Tensor| {
+        let whole = Parameters::of(tensor).and_then(|parameters| parameters.whole).map(|(_, whole)| whole);
+        whole.unwrap_or(Parameters::number(1.0)).reshaped(&[])
+    };
     for (what, pair, relative) in [
+        ("tensor scale", [&whole(a)?, &whole(b)?], relative),
         ("scale", [&a.planes[Role::Scale], &b.planes[Role::Scale]], relative),
         ("zero point", [&a.zero_points(), &b.zero_points()], 0.0),
     ] {

@@ -21,6 +21,8 @@ pub struct Errors {
     pub found: Differences,
     pub rmse: f64,
     pub sqnr_db: f64,
+    /// The sums of the squares of the reference, and of the error.
+    pub energies: [f64; 2],
     pub cosine: f64,
     /// The index along axis 0 with the least SQNR, and that.
     pub worst_row: (usize, f64),
@@ -131,6 +133,7 @@ impl Pair<'_> {
             found,
             rmse: (noise / finite as f64).sqrt() / gain,
             sqnr_db: sqnr_db(aa, noise),
+            energies: [aa, noise],
             cosine: (ab / aa.sqrt() / bb.sqrt()).clamp(-1.0, 1.0),
             worst_row: (worst.index, sqnr_db(worst.signal, worst.noise)),
             first: self.first_mismatches(suspects)?,

@@ -4,7 +4,7 @@ use super::Candidate;
 use crate::encoding::{Expansion, Parameters, Table};
 use crate::engine::{Array, Buffer, Data, Elements, Engine, Pass, Phase};
 use crate::kernel::{self, TILE, Working, decimal, pieces, with_real, with_word};
-use crate::tensor::{DType, Precision, Scheme, Spread};
+use crate::tensor::{CodeType, DType, Precision, Scheme, Spread};
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use std::ops::Range;
@@ -21,6 +21,7 @@ pub struct Verdict {
 
 pub struct Explanation {
     pub count: usize,
+    pub code: CodeType,
     /// Best first.
     pub verdicts: Vec<Verdict>,
 }
@@ -36,7 +37,7 @@ pub fn explain(
     let [left, right] = [x, codes].map(Array::with_shape);
     ensure!(x.header.shape() == codes.header.shape(), "{left} and {right}, but values and codes must have one shape");
     ensure!(x.header.count() > 0, "{}: there are no values to explain", x.label);
-    let scheme = Scheme { narrow: false, ..scheme };
+    let (scheme, codes) = (Scheme { narrow: false, ..scheme }, codes.typed_as(scheme.code.storage()));
     let mut verdicts = with_real!(Precision::working(precision, x.header.dtype) == DType::F64, T => {
         let (lookup, groups) = (given.lookup_for::<T>(engine, x, &scheme)?, scheme.grouping.resolve(x.header.shape())?);
         let (spread, count) = (Spread::of_groups(&x.header, groups), groups.parameter(&x.header, T::DTYPE).count());
@@ -48,7 +49,7 @@ pub fn explain(
         })?
     });
     verdicts.sort_by_key(|verdict| verdict.mismatches);
-    Ok(Explanation { count: x.header.count(), verdicts })
+    Ok(Explanation { count: x.header.count(), code: scheme.code, verdicts })
 }
 
 struct Trial<'a, T> {
@@ -110,7 +111,7 @@ impl<T: Working> Trial<'_, T> {
             for verdict in &mut *verdicts {
                 let rule = verdict.candidate.rule(self.scheme.code);
                 let params = if rule.multiply { multiplying } else { dividing };
-                let coded = kernel::quantize(isa, &rule, cast_slice(x), params, &[], ours);
+                let coded = kernel::quantize_to(isa, self.scheme.code, &rule, cast_slice(x), params, ours);
                 let unequal = with_word!(storage.size(), Word => {
                     kernel::count_unequal::<Word>(isa, cast_slice(ours), cast_slice(actual))
                 });

@@ -75,6 +75,12 @@ impl Statistics {
         Ok(Self { moments: Moments { mean: scaled.mean / gain, ..plain }, std, count: data.header.count() as u64 })
     }
 
+    /// Those of two tensors together.
+    pub fn joined(self, other: Self) -> Self {
+        let moments = merge(self.moments, other.moments);
+        Self { moments, std: (moments.scatter / moments.finite as f64).sqrt(), count: self.count + other.count }
+    }
+
     /// The minimum, maximum, mean and population standard deviation. Each is NaN if no value is finite.
     pub fn summary(&self) -> [f64; 4] {
         [self.moments.min, self.moments.max, self.moments.mean, self.std]

@@ -1,5 +1,6 @@
 //! The element types, and how NumPy promotes them.
 
+use super::SmallFloat;
 use anyhow::{Context, Error, Result};
 use std::{fmt, str::FromStr};
 
@@ -18,6 +19,7 @@ pub enum DType {
     BF16,
     F32,
     F64,
+    Small(SmallFloat),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub enum Class {
 use DType::*;
 
 impl DType {
-    /// In the order in which promotion tries them.
+    /// All but the small floats, in the order in which promotion tries them.
     pub const ALL: [Self; 13] = [Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64];
 
     /// Name, short name, class, size in bytes, and the bits of precision.
@@ -50,6 +52,9 @@ impl DType {
             BF16 => ("bfloat16", "bf16", Class::Float, 2, 8),
             F32 => ("float32", "f32", Class::Float, 4, 24),
             F64 => ("float64", "f64", Class::Float, 8, 53),
+            Small(float) => {
+                (float.facts().name, float.facts().short_name, Class::Float, 1, float.facts().mantissa_bits + 1)
+            }
         }
     }
 
@@ -75,6 +80,24 @@ impl DType {
 
     pub fn is_float(self) -> bool {
         self.class() == Class::Float
+    }
+
+    pub fn small(self) -> Option<SmallFloat> {
+        if let Small(float) = self { Some(float) } else { None }
+    }
+
+    /// Whether it is a float that models compute in, and not one that only stores codes.
+    pub fn is_wide_float(self) -> bool {
+        self.is_float() && self.small().is_none()
+    }
+
+    pub fn can_be_codes(self) -> bool {
+        self.is_integer() || self.small().is_some()
+    }
+
+    /// Itself, or uint8 for the bit patterns of a small float in a format that lacks it.
+    pub fn as_bits(self) -> Self {
+        self.small().map_or(self, |_| U8)
     }
 
     pub fn is_integer(self) -> bool {
@@ -112,8 +135,9 @@ impl FromStr for DType {
 
     fn from_str(text: &str) -> Result<Self> {
         let named = |dtype: &Self| [dtype.name(), dtype.short_name()].iter().any(|n| n.eq_ignore_ascii_case(text));
-        let expected = || format!("expected one of {}", Self::ALL.map(Self::name).join(", "));
-        Self::ALL.into_iter().find(named).with_context(expected)
+        let all = Self::ALL.into_iter().chain(SmallFloat::ELEMENTS.map(Small));
+        let expected = || format!("expected one of {}", Vec::from_iter(all.map(Self::name)).join(", "));
+        Self::ALL.into_iter().find(named).or(SmallFloat::parse(text).map(Small)).with_context(expected)
     }
 }
 

@@ -9,6 +9,8 @@ use std::{fmt, num::NonZeroUsize};
 pub struct Grouping {
     pub axis: Option<i64>,
     pub block: Option<NonZeroUsize>,
+    /// The rows of a block in two dimensions, whose columns `block` gives.
+    pub block_rows: Option<NonZeroUsize>,
 }
 
 /// Groups of one tensor. Axes are those of its logical shape.
@@ -16,7 +18,12 @@ pub struct Grouping {
 pub enum Groups {
     Tensor,
     Axis(usize),
-    Block { axis: usize, size: NonZeroUsize },
+    Block {
+        axis: usize,
+        size: NonZeroUsize,
+    },
+    /// The rows and the columns of a block of a matrix.
+    Patch([NonZeroUsize; 2]),
 }
 
 /// All that decoding needs besides the scales and zero points.
@@ -28,6 +35,10 @@ pub struct Scheme {
 }
 
 impl Grouping {
+    pub const fn along(axis: Option<i64>, block: Option<NonZeroUsize>) -> Self {
+        Self { axis, block, block_rows: None }
+    }
+
     pub fn is_per_tensor(self) -> bool {
         self == Self::default()
     }
@@ -35,6 +46,11 @@ impl Grouping {
     pub fn resolve(self, shape: &[usize]) -> Result<Groups> {
         if self.is_per_tensor() {
             return Ok(Groups::Tensor);
+        }
+        if let (Some(rows), Some(columns)) = (self.block_rows, self.block) {
+            ensure!(self.axis.is_none(), "a block in two dimensions takes no --axis");
+            ensure!(shape.len() == 2, "a block of {rows}x{columns} needs a matrix, and not {}", bracketed(shape));
+            return Ok(Groups::Patch([rows, columns]));
         }
         let (asked, rank) = (self.axis.unwrap_or(-1), shape.len() as i64);
         ensure!(rank > 0, "a 0-d tensor has no axis to group along; leave out --axis and --block");
@@ -58,6 +74,7 @@ impl Groups {
             Self::Tensor => shape.clear(),
             Self::Axis(axis) => shape = vec![shape[axis]],
             Self::Block { axis, size } => shape[axis] = shape[axis].div_ceil(size.get()),
+            Self::Patch(sizes) => shape.iter_mut().zip(sizes).for_each(|(len, size)| *len = len.div_ceil(size.get())),
         }
         Header::new(dtype, shape, tensor.order()).expect("parameters are no larger than their tensor")
     }
@@ -74,6 +91,9 @@ impl Groups {
 impl fmt::Display for Grouping {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (self.axis, self.block) {
+            (_, Some(columns)) if self.block_rows.is_some() => {
+                write!(f, "per block of {}x{columns}", self.block_rows.unwrap_or(columns))
+            }
             (None, None) => write!(f, "per tensor"),
             (Some(axis), None) => write!(f, "per index of axis {axis}"),
             (axis, Some(size)) => write!(f, "per block of {size} on axis {}", axis.unwrap_or(-1)),
@@ -94,6 +114,9 @@ impl Scheme {
 
 impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.code.float.is_some() {
+            return write!(f, "{} {}", self.code, self.grouping);
+        }
         let (lo, hi) = self.range();
         write!(f, "{} ({lo} to {hi}) {}", self.code, self.grouping)
     }

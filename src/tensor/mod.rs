@@ -5,6 +5,7 @@ mod code_type;
 mod dtype;
 mod groups;
 mod header;
+mod small_float;
 mod spread;
 
 pub use block_type::BlockType;
@@ -12,4 +13,5 @@ pub use code_type::{CodeType, WordType};
 pub use dtype::{Class, DType, Precision};
 pub use groups::{Grouping, Groups, Scheme};
 pub use header::{Header, MAX_DIMENSIONS, Order, bracketed, broadcast};
+pub use small_float::{Facts, SmallFloat};
 pub use spread::{Form, Span, Spread};

@@ -20,6 +20,8 @@ pub struct Spread {
     outer: Vec<(usize, usize)>,
     /// Which value each element of the first row has, or else of the first sheet, if that is short.
     pattern: Vec<u8>,
+    /// Whether a group spans several rows.
+    patches: bool,
 }
 
 /// A stretch of the tensor, and the `count` values from `first` on that it uses.
@@ -60,12 +62,20 @@ impl Span<'_> {
 
 impl Spread {
     fn new(run: usize, period: usize, sheet: usize, row: usize, outer: Vec<(usize, usize)>) -> Self {
-        let plain = Self { run, period, sheet, row, outer, pattern: Vec::new() };
+        let plain = Self { run, period, sheet, row, outer, pattern: Vec::new(), patches: false };
         let short = [row, sheet].into_iter().find(|&len| len <= SHORT && !plain.outer.is_empty());
         Self { pattern: (0..short.unwrap_or(0)).map(|position| plain.value_at(position) as u8).collect(), ..plain }
     }
 
     pub fn of_groups(tensor: &Header, groups: Groups) -> Self {
+        if let Groups::Patch(sizes) = groups {
+            let (shape, sizes) = (tensor.disk_shape(), tensor.reverse_if_fortran(sizes.map(|size| size.get()).into()));
+            let [(rows, height), (row, run)] =
+                [0, 1].map(|axis| (shape[axis].max(1), sizes[axis].min(shape[axis].max(1))));
+            let (period, pattern) = (row.div_ceil(run), Vec::new());
+            let outer = vec![(height, 0), (rows.div_ceil(height), period)];
+            return Self { run, period, sheet: row, row, outer, pattern, patches: true };
+        }
         let block = if let Groups::Block { size, .. } = groups { Some(size.get()) } else { None };
         Self::of_extents(groups.extents(tensor), block)
     }
@@ -109,12 +119,16 @@ impl Spread {
 
     /// Whether the elements of each group are neighbours on disk.
     pub fn is_contiguous(&self) -> bool {
-        self.sheet <= self.run * self.period
+        self.sheet <= self.run * self.period && !self.patches
     }
 
-    /// The length of the shortest stretch that holds only whole groups.
+    /// The length of the shortest stretch that holds only whole groups. Patches count as having none.
     pub fn unit(&self) -> usize {
-        if self.is_contiguous() { self.run } else { self.sheet }
+        match self.is_contiguous() {
+            true => self.run,
+            false if self.patches => usize::MAX,
+            false => self.sheet,
+        }
     }
 
     /// The first position from `position` on that no group lies across.

@@ -44,8 +44,7 @@ fn links_are_followed_only_within_the_model_or_its_cache() {
         "mkdir -p snapshot/sub && cd snapshot && ln -s ../model/* . && ln -s ../generation_config.json sub/ && cd ..
          quantool quantize snapshot -o q; find q -type f | LC_ALL=C sort | sed 's/-0.*//'",
     );
-    let names =
-        "config.json generation_config.json model model model.safetensors.index.json sub/generation_config.json tokenizer.json";
+    let names = "config.json generation_config.json model model model.safetensors.index.json sub/generation_config.json tokenizer.json";
     assert_eq!(listing, String::from_iter(names.split(' ').map(|name| format!("q/{name}\n"))));
     sandbox.write("model/.git/config", "a token");
     for target in ["../x.npy", "../kinds", ".git/config"] {

@@ -1,68 +1,87 @@
-//! The options for ggml's types and llama.cpp's models.
+//! The options that treat a model's tensors differently, and those for llama.cpp's models.
 
 use crate::engine::Engine;
 use crate::input::{Folder, Input};
-use crate::model::gguf::{self, Preset, Recipe};
+use crate::model::{self, gguf};
 use crate::plan::Pattern;
-use crate::quant::ggml::{Importance, Target};
+use crate::quant::{Importance, Override};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
-pub const GGUF_MODELS: &str = "GGUF";
+pub const MODELS: &str = "Models";
 
 #[derive(clap::Args)]
-#[command(next_help_heading = GGUF_MODELS)]
+#[command(next_help_heading = MODELS)]
 pub struct RecipeOptions {
     /// Weigh errors by the importance of each column: a file of llama-imatrix, or a .npy
     #[arg(long, value_name = "FILE")]
     imatrix: Option<PathBuf>,
-    /// Give every matrix the preset's base type, with no mixing
-    #[arg(long)]
-    pure: bool,
     /// The type of the tensors that match, or `keep`; the first match wins
     #[arg(long, value_name = "GLOB=TYPE")]
     dtype_for: Vec<String>,
-    /// Take tensors that are already in blocks, at a loss of quality
+    /// Take tensors that are quantized already, at a loss of quality
     #[arg(long)]
-    allow_requantize: bool,
-}
-
-fn parse_override(text: &str) -> Result<(Pattern, Target)> {
-    let (glob, name) = text.rsplit_once('=').context("expected GLOB=TYPE, such as '*ffn_down*=Q6_K'")?;
-    let kept = name.eq_ignore_ascii_case("keep").then_some(Target::Keep("--dtype-for"));
-    let target =
-        kept.or(Target::parse(name)).context("the type must be a block type such as Q6_K, F16, BF16, F32 or keep")?;
-    Ok((Pattern::new(glob)?, target))
+    pub allow_requantize: bool,
+    /// In a GGUF, give every matrix the preset's base type, with no mixing
+    #[arg(long)]
+    pub pure: bool,
 }
 
 impl RecipeOptions {
-    pub fn is_default(&self) -> bool {
-        self.imatrix.is_none() && !self.pure && self.dtype_for.is_empty() && !self.allow_requantize
+    /// Whether any of these needs to know all the tensors before the first is read.
+    pub fn needs_names(&self) -> bool {
+        !self.dtype_for.is_empty()
     }
 
-    /// `picked` is the name that a lone tensor had in its file.
-    pub fn recipe(&self, engine: &Engine, preset: Preset, picked: Option<&str>) -> Result<Recipe> {
-        let mut importance = self.imatrix.as_deref().map(|path| Importance::read(engine, path)).transpose()?;
-        importance.iter_mut().zip(picked).for_each(|(importance, name)| importance.pick(name));
-        let parse = |text: &String| parse_override(text).with_context(|| format!("--dtype-for {text}"));
-        let overrides = self.dtype_for.iter().map(parse).collect::<Result<_>>()?;
-        Ok(Recipe { preset, pure: self.pure, overrides, importance, requantizes: self.allow_requantize })
+    /// The importance for `input`. `picked` is the name that a lone tensor had in its file.
+    pub fn importance(&self, engine: &Engine, input: &Input, picked: Option<&str>) -> Result<Option<Importance>> {
+        let Some(path) = &self.imatrix else { return Ok(None) };
+        let mut importance = Importance::read(engine, path)?;
+        match picked {
+            Some(name) => {
+                importance.pick(name);
+                gguf::name_of(name).filter(|(_, expert)| expert.is_none()).inspect(|(name, _)| importance.pick(name));
+            }
+            None => importance.rename(&input.entries, gguf::name_of),
+        }
+        importance.check(engine, &input.entries).map(|()| Some(importance))
+    }
+
+    /// `parse` reads the name of a type.
+    pub fn overrides<T>(
+        &self,
+        engine: &Engine,
+        input: &Input,
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Vec<Override<T>>> {
+        let names = Vec::from_iter(input.entries.iter().map(|entry| &*entry.name).take_while(|_| self.needs_names()));
+        let one = |text: &str| {
+            let (glob, name) = text.rsplit_once('=').context("expected GLOB=TYPE, such as '*down*=keep'")?;
+            anyhow::Ok((Pattern::new(glob)?, (!name.eq_ignore_ascii_case("keep")).then(|| parse(name)).transpose()?))
+        };
+        let all = self.dtype_for.iter().map(|text| one(text).with_context(|| format!("--dtype-for {text}")));
+        let all: Vec<Override<T>> = all.collect::<Result<_>>()?;
+        all.iter().try_for_each(|(pattern, _)| pattern.check(engine, "--dtype-for", &names)).map(|()| all)
     }
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = GGUF_MODELS)]
+#[command(next_help_heading = MODELS)]
 pub struct ConversionOptions {
-    /// llama.cpp's name for how a model folder's tokenizer splits text [default: recognized, or refused]
+    /// For a GGUF, llama.cpp's name for how the folder's tokenizer splits text [default: recognized, or refused]
     #[arg(long, value_name = "NAME")]
     tokenizer_pre: Option<String>,
 }
 
 impl ConversionOptions {
-    /// The GGUF that the folder at `path` stands for, if it is `wanted`.
-    pub fn convert(&self, engine: &Engine, path: &Path, wanted: bool) -> Result<Option<Input>> {
+    /// The GGUF that the folder at `path` stands for, if it is `wanted`. A quantized one is taken if it `decodes`.
+    pub fn convert(&self, engine: &Engine, path: &Path, wanted: bool, decodes: bool) -> Result<Option<Input>> {
         ensure!(wanted || self.tokenizer_pre.is_none(), "--tokenizer-pre is for a model folder that becomes a GGUF");
-        let convert = || gguf::from_folder(engine, &Folder::open(engine, path)?, self.tokenizer_pre.as_deref());
+        let convert = || {
+            let folder = Folder::open(engine, path)?;
+            let folder = if decodes { model::decoded(folder)? } else { folder };
+            gguf::from_folder(engine, &folder, self.tokenizer_pre.as_deref())
+        };
         wanted.then(convert).transpose()
     }
 }

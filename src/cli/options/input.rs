@@ -1,7 +1,7 @@
 //! How inputs are read, and which of their tensors count.
 
 use super::names::one_format;
-use crate::container::Format;
+use crate::container::{Entry, Format};
 use crate::engine::{Engine, STANDARD};
 use crate::input::{Folder, Headerless, Input, Reading};
 use crate::plan::Selection;
@@ -41,7 +41,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "FORMAT", ignore_case = true, requires = "input_dtype")]
     #[arg(value_parser = one_format(Format::is_headerless))]
     input_format: Option<&'static Format>,
-    /// The type of each value or word, such as float32 or int12
+    /// The type of each value or word, such as float32, int12 or e4m3; also the small float in a .npy of bytes
     #[arg(long, value_name = "TYPE", value_parser = word_type)]
     input_dtype: Option<WordType>,
     /// The shape, such as 3,4 [default: flat, or that of the other input]
@@ -129,13 +129,15 @@ impl InputOptions {
         ensure!(standard == 0 || !std::io::stdin().is_terminal(), NoInput);
         let shape = self.shape.clone().map(|shape| shape.0);
         let headerless = self.input_dtype.map(|word| Headerless { word, format: self.input_format, shape });
-        let reading =
-            Reading { headerless: headerless.as_ref(), streaming: how.streaming, without_params: how.without_params };
+        let (small, Opened { streaming, without_params, .. }) =
+            (self.input_dtype.and_then(|word| word.storage.small()), how);
+        let reading = Reading { headerless: headerless.as_ref(), streaming, without_params, small };
         let (mut inputs, mut any_headerless) = (Vec::new(), false);
         for path in paths {
             let mut input =
                 if path.is_dir() { Folder::open(engine, path)?.input } else { Input::open(engine, path, reading)? };
-            any_headerless |= input.format.is_headerless();
+            let is_named = |entry: &Entry| small.is_some() && entry.is(|tensor| tensor.header.dtype.small() == small);
+            any_headerless |= input.format.is_headerless() || input.entries.iter().any(is_named);
             // Among several inputs, the name is for those that have names.
             if let Some(name) = how.tensor.filter(|_| !input.lone || paths.len() == 1) {
                 input.pick(name)?;

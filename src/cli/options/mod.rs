@@ -7,7 +7,7 @@ mod names;
 mod output;
 mod scheme;
 
-pub use gguf::{ConversionOptions, RecipeOptions};
+pub use gguf::{ConversionOptions, MODELS, RecipeOptions};
 pub use input::{Choice, InputOptions, NoInput, Opened, TensorName};
 pub use machine::Machine;
 pub use output::{OutputOptions, ParamsOutput};

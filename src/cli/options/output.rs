@@ -24,6 +24,9 @@ pub struct OutputOptions {
     /// List what would happen to each tensor, and write nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// With --dry-run, give every tensor a row, where a terminal would get one for each kind of layer
+    #[arg(long, requires = "dry_run")]
+    pub all: bool,
     /// Split a GGUF into files of at most this size, such as 4G or 500M
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub split_size: Option<u64>,

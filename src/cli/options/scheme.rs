@@ -5,6 +5,7 @@ use crate::convention::Archive;
 use crate::encoding::Parameters;
 use crate::engine::Engine;
 use crate::input::{Input, Reading};
+use crate::kernel::MxRule;
 use crate::kernel::scalar::Rounding;
 use crate::model::gguf::Preset;
 use crate::quant::{Calibration, Overflow, RUNTIMES, Request, Runtime};
@@ -42,14 +43,23 @@ pub struct GroupOptions {
     /// One scale per index of this axis; with --block, the axis of the blocks, by default the last
     #[arg(long, allow_negative_numbers = true)]
     axis: Option<i64>,
-    /// One scale per run of this many elements
-    #[arg(long, value_name = "N")]
-    block: Option<NonZeroUsize>,
+    /// One scale per run of this many elements, or per ROWSxCOLUMNS of a matrix
+    #[arg(long, value_name = "N", value_parser = block)]
+    block: Option<(Option<NonZeroUsize>, NonZeroUsize)>,
+}
+
+fn block(text: &str) -> Result<(Option<NonZeroUsize>, NonZeroUsize)> {
+    let (rows, columns) = text.split_once(['x', 'X']).map_or((None, text), |(rows, columns)| (Some(rows), columns));
+    Ok((rows.map(str::parse).transpose()?, columns.parse()?))
 }
 
 impl GroupOptions {
     pub fn grouping(&self) -> Grouping {
-        Grouping { axis: self.axis, block: self.block }
+        Grouping {
+            axis: self.axis,
+            block: self.block.map(|(_, columns)| columns),
+            block_rows: self.block.and_then(|(rows, _)| rows),
+        }
     }
 }
 
@@ -100,7 +110,7 @@ impl GivenOptions {
             _ => return Ok(None),
         };
         let zero_point = self.zero_point.as_ref().map(|text| value(text, "--zero-point")).transpose()?;
-        Ok(Some(Parameters { scale, zero_point, scheme: None, stored: false }))
+        Ok(Some(Parameters { scale, zero_point, whole: None, scheme: None, stored: false }))
     }
 }
 
@@ -125,7 +135,8 @@ fn named_type(text: &str) -> Result<NamedType> {
 // What `quantize` and `calibrate` both take. A doc comment here would replace their descriptions.
 #[derive(clap::Args)]
 pub struct DeriveOptions {
-    /// int2 to int32 or uint2 to uint16; to quantize, also a type or preset of llama.cpp such as Q4_K_M [default: int8]
+    /// An integer (int4, uint8), a small float (fp8, e5m2), a block format (nvfp4, mxfp4) or a preset of llama.cpp
+    /// (Q4_K_M) [default: int8]
     #[arg(long, value_name = "TYPE", value_parser = named_type)]
     dtype: Option<NamedType>,
     /// Leave the lowest code unused
@@ -154,10 +165,20 @@ pub struct DeriveOptions {
     /// Raise each scale to a power of two
     #[arg(long, help_heading = DERIVED)]
     pow2: bool,
-    /// How the range is chosen: minmax, percentile:P or mse [default: minmax]
+    /// How the range is chosen: minmax, fit, mse or percentile:P [default: fit for a 4-bit model folder, else minmax]
     #[arg(long, value_name = "METHOD", help_heading = DERIVED)]
     calibrate: Option<Calibration>,
+    /// How the exponent of an MX scale is rounded [default: floor, or even for a model folder]
+    #[arg(long, value_name = "RULE", ignore_case = true, help_heading = DERIVED, value_parser = one_of(MX_RULES))]
+    mx_scale: Option<MxRule>,
 }
+
+const MX_RULES: [(MxRule, &str, &str); 4] = [
+    (MxRule::Floor, "floor", "as in the OCP specification"),
+    (MxRule::Ceil, "ceil", ""),
+    (MxRule::Even, "even", "as in compressed-tensors"),
+    (MxRule::RatioCeil, "rceil", "as in NVIDIA's hardware"),
+];
 
 const DERIVED: &str = "Derived parameters";
 
@@ -179,6 +200,7 @@ impl DeriveOptions {
             saturate: self.nonfinite == Some(Nonfinite::Saturate),
             precision: self.precision,
             like: self.like,
+            mx_scale: self.mx_scale,
             ..Request::default()
         })
     }

@@ -19,6 +19,7 @@ pub(super) static FORMAT: Format = Format {
     extensions: &["gguf"],
     keeps_order: false,
     holds_blocks: true,
+    takes_small: |_| false,
     reader: Some(Reader::Container { recognizes: |start| start.starts_with(MAGIC), read }),
     writer: Some(Writer::Container(lay_out)),
 };

@@ -1,7 +1,7 @@
 //! From blocks to values.
 
-use super::lanes::{Bytes, LANES, Lanes, collect, each, put};
 use super::layout::{CODES, Fields, IQ4_LEVELS, MINIMUM, SCALE, levels, sub_block};
+use crate::kernel::lanes::{Bytes, LANES, Lanes, collect, each, put};
 use crate::kernel::{Isa, isa::vectorized};
 use crate::tensor::BlockType;
 

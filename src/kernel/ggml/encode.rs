@@ -1,8 +1,9 @@
 //! From values to blocks: which weights and which search each type has, and how its steps become a scale and factors.
 
-use super::lanes::{LANES, Lanes, each, put, spread};
 use super::layout::{CODES, FACTORS, Fields, MINIMUM, SCALE, levels, sub_block};
-use super::search::{self, NEGLIGIBLE, Trials, bounds, nearest_iq4, peak};
+use super::search::{self, NEGLIGIBLE, Trials, nearest_iq4};
+use crate::kernel::lanes::{LANES, Lanes, each, put, spread};
+use crate::kernel::least_squares::{bounds, peak};
 use crate::kernel::{Isa, isa::vectorized, pieces};
 use crate::tensor::BlockType::{self, *};
 

@@ -3,7 +3,7 @@
 //! A value is `step * level - offset`. Its code gives the level. Its sub-block's step and offset are the block's
 //! float16 scale and minimum, each times a small integer factor if the block has several sub-blocks.
 
-use super::lanes::{Bytes, LANES, Lanes, collect, each, spread};
+use crate::kernel::lanes::{Bytes, LANES, Lanes, collect, each, spread};
 use crate::kernel::scalar::{f16_to_f32, f32_to_f16};
 use crate::kernel::{Isa, isa::vectorized};
 use crate::tensor::BlockType::{self, *};

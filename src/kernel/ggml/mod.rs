@@ -6,10 +6,9 @@
 
 mod decode;
 mod encode;
-mod lanes;
 mod layout;
 mod search;
 
+pub use super::lanes::LANES;
 pub use decode::decode;
 pub use encode::{BlockEncoder, Weighting, mean_squares};
-pub use lanes::LANES;

@@ -1,63 +1,15 @@
 //! The searches for a step that fits some values `x` best under the weights `w`. They serve both levels: the values
 //! of a sub-block, and the steps of a block's sub-blocks. The order of every product and sum decides the bits.
 
-use super::lanes::{Lanes, Mask, put};
 use super::layout::IQ4_LEVELS;
+use crate::kernel::lanes::{Lanes, Mask, put};
+use crate::kernel::least_squares::{Fit, bounds, peak};
 use crate::kernel::{Isa, isa::vectorized};
 
 /// Values below this in size count as zeros.
 pub const NEGLIGIBLE: f32 = 1e-15;
 /// Lower than any integer that [`Lanes::nearest`] gives.
 const UNBOUNDED: f32 = -(1 << 22) as f32;
-
-/// The first of the values that are largest in size.
-#[inline(always)]
-pub fn peak(x: &[Lanes]) -> Lanes {
-    let mut peak = Lanes::ZERO;
-    for &x in x {
-        peak = x.abs().above(peak.abs()).pick(x, peak);
-    }
-    peak
-}
-
-#[inline(always)]
-pub fn bounds(x: &[Lanes]) -> (Lanes, Lanes) {
-    let (mut low, mut high) = (x[0], x[0]);
-    for &x in x {
-        (low, high) = (low.min(x), high.max(x));
-    }
-    (low, high)
-}
-
-/// The sums of a weighted least-squares fit of `x` to `step * level`.
-#[derive(Clone, Copy)]
-struct Fit {
-    products: Lanes,
-    squares: Lanes,
-}
-
-impl Fit {
-    const EMPTY: Self = Self { products: Lanes::ZERO, squares: Lanes::ZERO };
-
-    #[inline(always)]
-    fn with(self, x: Lanes, w: Lanes, level: Lanes) -> Self {
-        Self { products: self.products + w * x * level, squares: self.squares + w * level * level }
-    }
-
-    #[inline(always)]
-    fn step(self) -> Lanes {
-        self.squares.above(0.0).pick(self.products / self.squares, 0.0)
-    }
-
-    /// Takes the place of `step` where it explains more of the values than the `best` so far, and says where.
-    #[inline(always)]
-    fn challenge(self, step: &mut Lanes, best: &mut Lanes) -> Mask {
-        let wins = self.squares.above(0.0) & (self.products * self.products).above(*best * self.squares);
-        *step = wins.pick(self.products / self.squares, *step);
-        *best = wins.pick(*step * self.products, *best);
-        wins
-    }
-}
 
 /// The trials of [`affine`]: each stretches the range over `first + stride * n` more levels than there are.
 #[derive(Clone, Copy)]

@@ -87,7 +87,7 @@ impl<'a> Network<'a> {
         );
         ensure!(
             !folder.is_quantized(),
-            "it is already quantized; start from the original, or run `quantool dequantize`"
+            "it is already quantized; start from the original, or pass --allow-requantize to quantize"
         );
         let size = |key: &str| size(config, key);
         let size_or = |key: &str, default: usize| if config.get(key).is_null() { Ok(default) } else { size(key) };
@@ -118,7 +118,8 @@ pub(super) fn size(config: &Config, key: &str) -> Result<usize> {
 }
 
 /// A folder's tensors under the names, and in the layout, that they have in a GGUF.
-pub fn tensors_of(folder: &Folder) -> Result<Vec<Entry>> {
+pub fn tensors_of(folder: Folder) -> Result<Vec<Entry>> {
+    let folder = &crate::model::decoded(folder)?;
     Network::of(folder).and_then(|network| tensors::convert(&network, folder)).context(folder.input.label.clone())
 }
 

@@ -15,3 +15,4 @@ mod vocabulary;
 pub use family::{from_folder, tensors_of};
 pub use preset::{Preset, is_model};
 pub use recipe::Recipe;
+pub use tensors::name_of;

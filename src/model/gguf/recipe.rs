@@ -7,8 +7,9 @@ use crate::convention::Split;
 use crate::encoding::Tensor;
 use crate::engine::Engine;
 use crate::input::Input;
-use crate::plan::{Pattern, Selection};
-use crate::quant::ggml::{GgmlQuantizer, Importance, Target};
+use crate::plan::Selection;
+use crate::quant::ggml::{GgmlQuantizer, Target};
+use crate::quant::{Importance, Override};
 use crate::tensor::DType;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::HashMap;
@@ -17,7 +18,7 @@ pub struct Recipe {
     pub preset: Preset,
     pub pure: bool,
     /// The first that matches counts.
-    pub overrides: Vec<(Pattern, Target)>,
+    pub overrides: Vec<Override<Target>>,
     pub importance: Option<Importance>,
     pub requantizes: bool,
 }
@@ -42,14 +43,15 @@ impl Recipe {
     }
 
     fn overriding(&self, name: &str) -> Option<Target> {
-        self.overrides.iter().find(|(pattern, _)| pattern.matches(name)).map(|&(_, target)| target)
+        self.overrides
+            .iter()
+            .find(|(pattern, _)| pattern.matches(name))
+            .map(|(_, target)| target.unwrap_or(Target::Keep("--dtype-for")))
     }
 
     /// The transform for `input`. A model is also given the order and the keys that it is written with.
     pub fn apply(self, engine: &Engine, input: &mut Input, selection: &Selection) -> Result<GgmlQuantizer> {
         let names = Vec::from_iter(input.entries.iter().map(|entry| &*entry.name));
-        self.overrides.iter().try_for_each(|(pattern, _)| pattern.check(engine, "--dtype-for", &names))?;
-        self.importance.iter().try_for_each(|importance| importance.check(engine, &input.entries))?;
         let (is_model, name) = (is_model(&input.metadata), self.preset.name);
         let targets = if is_model {
             self.arrange(input)?;

@@ -134,3 +134,27 @@ pub fn convert(network: &Network, folder: &Folder) -> Result<Vec<Entry>> {
     }
     Ok(this.done)
 }
+
+/// What a decoder's linear layer is called in a GGUF, and which expert of that tensor it is.
+pub fn name_of(name: &str) -> Option<(String, Option<usize>)> {
+    let parts = Vec::from_iter(name.split_once("layers.").filter(|(before, _)| !before.contains("vis"))?.1.split('.'));
+    let [layer, .., parent, own, "weight"] = parts[..] else { return None };
+    let role = match own {
+        "q_proj" => "attn_q",
+        "k_proj" => "attn_k",
+        "v_proj" => "attn_v",
+        "qkv_proj" | "query_key_value" => "attn_qkv",
+        "o_proj" | "dense" => "attn_output",
+        "q_a_proj" => "attn_q_a",
+        "q_b_proj" => "attn_q_b",
+        "kv_a_proj_with_mqa" => "attn_kv_a_mqa",
+        "gate" => "ffn_gate_inp",
+        "gate_proj" | "w1" => "ffn_gate",
+        "up_proj" | "w3" | "gate_up_proj" | "fc1" | "c_fc" | "dense_h_to_4h" => "ffn_up",
+        "down_proj" | "w2" | "fc2" | "c_proj" | "dense_4h_to_h" => "ffn_down",
+        _ => return None,
+    };
+    let expert: Option<usize> = parent.parse().ok();
+    let ending = if parent.starts_with("shared_expert") { "_shexp" } else { expert.map_or("", |_| "_exps") };
+    Some((format!("blk.{layer}.{role}{ending}.weight"), expert))
+}

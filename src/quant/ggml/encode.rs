@@ -41,6 +41,7 @@ pub(super) fn run(
     importance: Option<&[f32]>,
     sink: &Sink,
 ) -> Result<()> {
+    engine.backend.ensure_cpu(block)?;
     let importance = importance.filter(|_| BlockEncoder::is_weighted(block));
     let (row, pass) = (data.header.shape().last().map_or(1, |&len| len.max(1)), data.pass(Phase::Compute));
     let by_rows = importance.is_some() && BlockEncoder::needs_rows(block);

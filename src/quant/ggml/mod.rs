@@ -1,11 +1,8 @@
 //! Turning values into ggml's blocks.
 
 mod encode;
-mod importance;
 
-pub use importance::Importance;
-
-use super::Quantizer;
+use super::{Importance, Quantizer};
 use crate::encoding::{Encoding, Planes, Planned, Provenance, Role, Sinks, Tensor};
 use crate::engine::Engine;
 use crate::plan::{Exception, Transform};

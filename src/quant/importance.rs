@@ -5,8 +5,9 @@ use crate::engine::{Array, Data, Engine, Found, Region, Space};
 use crate::input::Input;
 use crate::tensor::{DType, Header, Order};
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// The mean square of what each column is multiplied with: `sums` divided by a count for each set of columns.
@@ -14,6 +15,8 @@ use std::path::{Path, PathBuf};
 pub struct Columns {
     sums: Array,
     counts: Vec<f32>,
+    /// The weights of one expert, if the others are not wanted.
+    part: Option<Range<usize>>,
 }
 
 pub struct Importance {
@@ -26,6 +29,10 @@ pub struct Importance {
 }
 
 impl Columns {
+    fn new(sums: Array, counts: Vec<f32>) -> Self {
+        Self { sums, counts, part: None }
+    }
+
     pub fn load(&self, engine: &Engine) -> Result<Vec<f32>> {
         let data = self.sums.in_order(Order::C).open(engine)?;
         let mut weights: Vec<f32> = data.to_vec(engine, data.header.count())?;
@@ -35,7 +42,7 @@ impl Columns {
         }
         let sound = weights.iter().all(|weight| weight.is_finite() && *weight >= 0.0);
         ensure!(sound, "{}: importance must be finite and not negative", data.label);
-        Ok(weights)
+        Ok(self.part.clone().map(|part| weights[part].to_vec()).unwrap_or(weights))
     }
 }
 
@@ -54,7 +61,7 @@ impl Importance {
             }
             let input = Input::of_region(engine, region, &label, None)?;
             if input.lone {
-                this.shared = Some(Columns { sums: input.only()?.plain()?.clone(), counts: vec![1.0] });
+                this.shared = Some(Columns::new(input.only()?.plain()?.clone(), vec![1.0]));
                 return Ok(());
             }
             this.read_named(engine, &input)
@@ -70,7 +77,7 @@ impl Importance {
             let (sums, counts) = (sums.supported()?.plain()?.clone(), counts.supported()?.plain()?.open(engine)?);
             let sets = sums.header.count().checked_div(*sums.header.shape().last().unwrap_or(&1));
             ensure!(sets.is_some_and(|sets| sets > 0 && sets == counts.header.count()), "{name} has the wrong counts");
-            self.named.insert(name.into(), Columns { sums, counts: counts.to_vec(engine, counts.header.count())? });
+            self.named.insert(name.into(), Columns::new(sums, counts.to_vec(engine, counts.header.count())?));
         }
         ensure!(!self.named.is_empty(), "it holds no importance; llama-imatrix writes such a file");
         if let Some(Value::List(datasets)) = input.metadata.get("imatrix.datasets")
@@ -101,7 +108,7 @@ impl Importance {
             ensure!(!sums.is_empty(), "an entry has no values");
             let sums =
                 Data::new(Header::flat(DType::F32, sums.len() / 4), format!("{label}: {name}").into(), sums, false);
-            self.named.insert(name, Columns { sums: sums.into(), counts: vec![calls.max(1) as f32] });
+            self.named.insert(name, Columns::new(sums.into(), vec![calls.max(1) as f32]));
         }
         ensure!(!self.named.is_empty(), "it has no entries");
         if !rest.is_empty() {
@@ -114,6 +121,22 @@ impl Importance {
     /// Makes the entry `name` that of a lone tensor.
     pub fn pick(&mut self, name: &str) {
         self.shared = self.shared.take().or_else(|| self.named.remove(name));
+    }
+
+    /// Names its entries after `entries`. For each, `source` gives the name that it has here, and its expert if any.
+    pub fn rename(&mut self, entries: &[Entry], source: impl Fn(&str) -> Option<(String, Option<usize>)>) {
+        let old = std::mem::take(&mut self.named);
+        let mut unused = BTreeSet::from_iter(old.keys());
+        for entry in entries {
+            let (name, expert) =
+                source(&entry.name).filter(|_| !old.contains_key(&entry.name)).unwrap_or((entry.name.clone(), None));
+            let (Some(columns), Some((_, [.., row]))) = (old.get(&name), entry.kind()) else { continue };
+            let part = expert.map(|expert| expert.saturating_mul(*row)..expert.saturating_add(1).saturating_mul(*row));
+            let part = part.filter(|part| part.end <= columns.sums.header.count());
+            self.named.insert(entry.name.clone(), Columns { part, ..columns.clone() });
+            unused.remove(&name);
+        }
+        self.named.extend(unused.into_iter().map(|name| (name.clone(), old[name].clone())));
     }
 
     /// Refuses a file that has nothing to say about these tensors, and warns of one that knows others too.
@@ -137,7 +160,7 @@ impl Importance {
     pub(super) fn of(&self, name: &str, shape: &[usize]) -> Result<Option<Columns>> {
         let Some(columns) = self.shared.as_ref().or(self.named.get(name)) else { return Ok(None) };
         let (row, sets) = (*shape.last().unwrap_or(&1), shape.iter().rev().skip(2).product::<usize>());
-        let found = columns.sums.header.count();
+        let found = columns.part.as_ref().map_or(columns.sums.header.count(), Range::len);
         let fits = found == row * sets || (found == row && self.shared.is_some());
         ensure!(
             fits || (name.ends_with("token_embd.weight") && self.shared.is_none()),

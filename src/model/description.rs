@@ -1,0 +1,117 @@
+//! The `quantization_config` that tells loaders which layer has which scheme.
+//!
+//! Loaders try every pattern on every module, so layers of one kind share a pattern. Each must hold with and without a
+//! task head, and under any name that a loader gives the module.
+
+use super::WeightScheme;
+use super::choice::LayerChoice;
+use super::family::{Family, is_number, tower_of};
+use serde_json::{Map, Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What a task head or a vision model puts before the names of its base model.
+const PREFIXES: [&str; 11] = [
+    "model",
+    "language_model",
+    "bert",
+    "roberta",
+    "distilbert",
+    "vit",
+    "gpt_neox",
+    "electra",
+    "deberta",
+    "mpnet",
+    "transformer",
+];
+
+/// Stand-ins for a module's first number and for its others, which no part of a name can be mistaken for.
+const FIRST: &str = "\0first";
+const OTHER: &str = "\0other";
+
+/// A module without its prefix and its first number, and that number. Its other numbers go too if `folded`.
+fn kind(module: &str, folded: bool) -> (String, Option<usize>) {
+    let (mut index, last) = (None, module.split('.').count() - 1);
+    let parts = module.split('.').enumerate().skip_while(|(at, part)| *at < last && PREFIXES.contains(part));
+    let parts = parts.map(|(_, part)| {
+        match part.parse().ok().filter(|number: &usize| is_number(part) && number.to_string() == part) {
+            Some(number) if index.is_none() => {
+                index = Some(number);
+                FIRST
+            }
+            Some(_) if folded => OTHER,
+            _ => part,
+        }
+    });
+    (Vec::from_iter(parts).join("."), index)
+}
+
+/// `indices` are the values that the first number may have, if not any.
+fn pattern(family: &Family, kind: &str, indices: Option<&BTreeSet<usize>>) -> String {
+    let listed = indices.map(|indices| format!("({})", Vec::from_iter(indices.iter().map(usize::to_string)).join("|")));
+    let escape = |c: char| (c.is_ascii_punctuation() && c != '_').then_some('\\').into_iter().chain([c]);
+    let spell = |kind: &str| {
+        let parts = kind.split('.').map(|part| match part {
+            FIRST => listed.clone().unwrap_or(r"\d+".into()),
+            OTHER => r"\d+".into(),
+            _ => part.chars().flat_map(escape).collect(),
+        });
+        Vec::from_iter(parts).join(r"\.")
+    };
+    // A loader may make only the first few of the changes.
+    let mut names = vec![kind.to_owned()];
+    for (stored, loaded) in family.renames {
+        names.push(names[names.len() - 1].replace(stored, loaded));
+    }
+    names.dedup();
+    match &Vec::from_iter(names.iter().map(|name| spell(name)))[..] {
+        [name] => format!(r"re:(.*\.)?{name}$"),
+        names => format!(r"re:(.*\.)?({})$", names.join("|")),
+    }
+}
+
+pub fn describe(choice: &LayerChoice) -> Value {
+    let mut schemes: Vec<Option<&WeightScheme>> = vec![None];
+    // A head that is tied to the embedding has no tensor, but must be named all the same.
+    let mut patterns: Vec<BTreeSet<String>> = vec![["lm_head".to_owned()].into()];
+    let mut kinds: BTreeMap<String, Vec<(&str, usize)>> = BTreeMap::new();
+    let quantizes_towers = choice.modules.iter().any(|(module, scheme)| scheme.is_ok() && tower_of(module).is_some());
+    for &(module, scheme) in choice.modules.iter().filter(|(module, _)| *module != "lm_head") {
+        if !schemes.contains(&scheme.ok()) {
+            schemes.push(scheme.ok());
+            patterns.push(BTreeSet::new());
+        }
+        let group = schemes.iter().position(|known| *known == scheme.ok()).unwrap_or(0);
+        match tower_of(module).filter(|_| !quantizes_towers) {
+            Some(tower) => drop(patterns[0].insert(format!(r"re:(.*\.)?{tower}\..*"))),
+            None => kinds.entry(kind(module, true).0).or_default().push((module, group)),
+        }
+    }
+    for (shared, modules) in kinds {
+        if modules.iter().all(|(_, group)| *group == modules[0].1) {
+            patterns[modules[0].1].insert(pattern(&choice.family, &shared, None));
+            continue;
+        }
+        let mut indices: BTreeMap<(usize, String), BTreeSet<usize>> = BTreeMap::new();
+        for (module, group) in modules {
+            let (own, index) = kind(module, false);
+            indices.entry((group, own)).or_default().extend(index);
+        }
+        indices.iter().for_each(|((group, own), indices)| {
+            _ = patterns[*group].insert(pattern(&choice.family, own, Some(indices)))
+        });
+    }
+    let groups =
+        schemes.iter().flatten().zip(&patterns[1..]).map(|(scheme, targets)| scheme.config_group(json!(targets)));
+    let groups = Map::from_iter(groups.enumerate().map(|(index, group)| (format!("group_{index}"), group)));
+    let formats = BTreeSet::from_iter(schemes.iter().flatten().map(|scheme| scheme.format()));
+    let format = formats.first().filter(|_| formats.len() == 1).unwrap_or(&"mixed-precision");
+    let mut config = json!({
+        "quant_method": "compressed-tensors", "format": format, "quantization_status": "compressed",
+        "ignore": patterns[0], "config_groups": groups,
+    });
+    // sentence-transformers reads the weights too, whatever the family.
+    if choice.family.reads_weights || choice.folder.path.join("modules.json").is_file() {
+        config["run_compressed"] = false.into();
+    }
+    config
+}
