@@ -3,7 +3,7 @@
 //! Imports point down this list:
 //!
 //! - [`cli`] parses options and prints.
-//! - [`model`], [`report`], [`quant`] and [`math`] are what the commands compute.
+//! - [`model`], [`report`], [`quant`], [`layout`] and [`math`] are what the commands compute.
 //! - [`plan`] decides what becomes of each tensor, and writes the files.
 //! - [`input`] opens a file, a pipe or a model folder as a list of tensors.
 //! - [`convention`] gives the planes of a tensor their names in a file, and finds them again.
@@ -24,6 +24,7 @@ pub mod engine;
 pub mod gpu;
 pub mod input;
 pub mod kernel;
+pub mod layout;
 pub mod math;
 pub mod model;
 pub mod plan;

@@ -193,7 +193,7 @@ fn hex() {
     let words = [(DType::I8, 8), (DType::I16, 12), (DType::U8, 5), (DType::F64, 64)];
     fuzz(&samples, |engine, _, bytes| {
         let (storage, bits) = words[bytes.len() % 4];
-        let options = Headerless { word: WordType { storage, bits }, format: None, shape: None };
+        let options = Headerless { word: Some(WordType { storage, bits }), ..Headerless::default() };
         read_all(
             engine,
             &Input::of_region(

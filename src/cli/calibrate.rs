@@ -1,10 +1,12 @@
 //! `calibrate`.
 
 use super::options::{Choice, DeriveOptions, InputOptions};
+use crate::container::Entry;
 use crate::container::{self, ARCHIVE};
 use crate::engine::{Engine, Output, Place, STANDARD};
 use crate::quant::Calibration;
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
@@ -22,6 +24,9 @@ pub struct Args {
     output: PathBuf,
     #[command(flatten)]
     derive: DeriveOptions,
+    /// Give each tensor's name its own parameters, for use as OUT:NAME
+    #[arg(long, help_heading = None)]
+    each: bool,
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
@@ -45,18 +50,20 @@ impl Args {
         let quantizer = request.check()?;
         let paths: Vec<&Path> = self.inputs.iter().map(PathBuf::as_path).collect();
         let inputs = self.reader.open_all(engine, &paths, self.choice.name.opened(), false)?;
-        let (selection, mut tensors) = (self.choice.checked(engine, &inputs)?, Vec::new());
+        let (selection, mut sets): (_, BTreeMap<String, Vec<_>>) =
+            (self.choice.checked(engine, &inputs)?, BTreeMap::new());
         for input in inputs {
-            let before = tensors.len();
-            for entry in &input.entries {
-                let counts = input.lone || (entry.is_wide_float() && entry.is(|tensor| tensor.auxiliary.is_none()));
-                if selection.chooses(&entry.name, counts) {
-                    tensors.push(entry.supported().with_context(|| input.label.clone())?.clone());
-                }
+            let counts =
+                |entry: &Entry| input.lone || (entry.is_wide_float() && entry.is(|tensor| tensor.auxiliary.is_none()));
+            let mut chosen =
+                input.entries.iter().filter(|entry| selection.chooses(&entry.name, counts(entry))).peekable();
+            ensure!(chosen.peek().is_some(), "{}: no tensor is chosen; --include chooses by name", input.label);
+            for entry in chosen {
+                let prefix = if self.each { format!("{}.", entry.name) } else { String::new() };
+                sets.entry(prefix).or_default().push(entry.supported().with_context(|| input.label.clone())?.clone());
             }
-            ensure!(tensors.len() > before, "{}: no tensor is chosen; --include chooses by name", input.label);
         }
-        let plan = quantizer.calibration(&tensors, output)?;
+        let plan = quantizer.calibration(&sets, output)?;
         let (finished, outputs) = plan.write(engine, |_, file| Place::new(&file.path).create(engine, &[]))?;
         Output::commit(engine, finished, outputs, &[])
     }

@@ -2,15 +2,15 @@
 
 use super::fold::{Fold, Folding};
 use super::keys;
-use super::options::{Choice, InputOptions};
+use super::options::{Choice, GivenOptions, InputOptions, Opened};
 use super::terminal::{self, BAD, GOOD, count, number, plain};
-use crate::encoding::Tensor;
+use crate::encoding::{Parameters, Tensor};
 use crate::engine::Engine;
-use crate::input::Folder;
+use crate::input::{Folder, Input};
 use crate::kernel::Tolerance;
 use crate::model::gguf;
 use crate::report::{self, Comparison, Criterion, Errors};
-use crate::tensor::bracketed;
+use crate::tensor::{Grouping, bracketed};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::io::Write;
@@ -52,6 +52,11 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     folding: Folding,
+    /// Name the worst index of this axis, along which several given scales also lie
+    #[arg(long, allow_negative_numbers = true)]
+    axis: Option<i64>,
+    #[command(flatten)]
+    given: GivenOptions,
     #[command(flatten)]
     choice: Choice,
     #[command(flatten)]
@@ -60,7 +65,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<bool> {
-        let mut inputs = self.reader.open_all(engine, &[&self.a, &self.b], self.choice.name.opened(), true)?;
+        let given = self.given.load(engine)?;
+        let how = Opened { implied: [given.as_ref().map(Parameters::implied_codes); 2], ..self.choice.name.opened() };
+        let mut inputs = self.reader.open_all(engine, &[&self.a, &self.b], how, true)?;
+        given.iter().try_for_each(|given| self.attach(given, &mut inputs))?;
         for (own, path) in [&self.a, &self.b].into_iter().enumerate() {
             if path.is_dir() && gguf::is_model(&inputs[1 - own].metadata) {
                 inputs[own].entries = gguf::tensors_of(Folder::open(engine, path)?)?;
@@ -75,16 +83,50 @@ impl Args {
             it.errors.as_ref().map_or(if it.passed { f64::INFINITY } else { -f64::INFINITY }, |errors| errors.sqnr_db)
         };
         all.sort_by(|a, b| a.passed.cmp(&b.passed).then(sqnr(a).total_cmp(&sqnr(b))));
+        let mut transpose = None;
+        if let ([only], Ok(a), Ok(b)) = (&mut all[..], inputs[0].only(), inputs[1].only()) {
+            if let (Some(axis), Some(errors)) = (self.axis, &mut only.errors) {
+                errors.worst_row = report::worst_channel(engine, [a, b], axis, criterion)?.unwrap_or(errors.worst_row);
+            }
+            if !only.passed && only.errors.as_ref().is_none_or(|errors| errors.sqnr_db < 10.0) {
+                transpose = report::fitting_transpose(engine, a, b, inputs[1].format.is_headerless());
+            }
+        } else {
+            ensure!(self.axis.is_none(), "--axis is for one pair of tensors; pick it with --tensor");
+        }
         // Codes are not expected to equal what they were made from, so without a limit that is no failure to show.
         let quantized = [0, 1].map(|side| inputs[side].entries.iter().any(|entry| entry.is(Tensor::is_quantized)));
         let unjudged = quantized[0] != quantized[1] && (self.atol, self.rtol, self.min_sqnr) == (None, None, None);
         let sizes = (quantized != [false; 2]).then(|| [0, 1].map(|side| keys::size_of_all(&inputs[side].entries)));
         match &all[..] {
-            _ if self.json => terminal::print_tensors_json(None, all.iter().map(to_json)),
-            [only] => terminal::print(|out| describe(out, only, self.min_sqnr)),
+            _ if self.json => terminal::print_tensors_json(
+                transpose.map(|(axes, _)| json!({"transpose": axes})),
+                all.iter().map(to_json),
+            ),
+            [only] => terminal::print(|out| {
+                describe(out, only, self.min_sqnr, self.axis)?;
+                let Some((axes, seen)) = transpose else { return Ok(()) };
+                let (axes, gives) = (
+                    Vec::from_iter(axes.iter().map(usize::to_string)).join(","),
+                    if seen { "values" } else { "shape" },
+                );
+                Ok(writeln!(out, "The layouts may differ: `quantool transpose {axes}` of A has the {gives} of B.")?)
+            }),
             _ => terminal::print(|out| tabulate(out, &all, self.folding, unjudged, sizes)),
         }?;
         Ok(all.iter().all(|comparison| comparison.passed))
+    }
+
+    /// Gives `given` to each side that is codes without parameters.
+    fn attach(&self, given: &Parameters, inputs: &mut [Input]) -> Result<()> {
+        let grouping =
+            Grouping::along(self.axis.filter(|_| given.scale.header.count() > 1 && given.scheme.is_none()), None);
+        let tensors = inputs.iter_mut().flat_map(|input| &mut input.entries).flat_map(|entry| &mut entry.tensor);
+        let mut bare = tensors.filter(|tensor| tensor.header.dtype.can_be_codes() && !tensor.is_quantized()).peekable();
+        ensure!(bare.peek().is_some(), "neither side is codes without parameters; leave out --scale and --params");
+        bare.try_for_each(|tensor| {
+            given.attach_given(tensor.elements(), grouping).context(tensor.label()).map(|codes| *tensor = codes)
+        })
     }
 }
 
@@ -108,7 +150,8 @@ fn verdict(passed: bool) -> String {
     if passed { format!("{GOOD}PASS{GOOD:#}") } else { format!("{BAD}FAIL{BAD:#}") }
 }
 
-fn describe(out: &mut dyn Write, comparison: &Comparison, min_sqnr: Option<f64>) -> Result<()> {
+fn describe(out: &mut dyn Write, comparison: &Comparison, min_sqnr: Option<f64>, axis: Option<i64>) -> Result<()> {
+    let unit = axis.map_or("row".into(), |axis| format!("index of axis {axis}"));
     let (verdict, problem) = (verdict(comparison.passed), comparison.problem.as_deref().map(plain));
     let Some(Errors { found, rmse, sqnr_db, cosine, worst_row: (row, row_db), first, histogram, .. }) =
         &comparison.errors
@@ -134,7 +177,7 @@ fn describe(out: &mut dyn Write, comparison: &Comparison, min_sqnr: Option<f64>)
         writeln!(out, "  error       at most {}, RMS {}", number(found.max_error), number(*rmse))?;
         writeln!(
             out,
-            "  SQNR        {sqnr_db:.2} dB; the worst row, {row}, has {row_db:.2} dB\n  cosine      {cosine:.6}"
+            "  SQNR        {sqnr_db:.2} dB; the worst {unit}, {row}, has {row_db:.2} dB\n  cosine      {cosine:.6}"
         )?;
         for (name, n) in
             [("off by one", found.off_by_one), ("zeroed", found.zeroed)].into_iter().filter(|(_, n)| *n > 0)

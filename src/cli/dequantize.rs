@@ -2,7 +2,7 @@
 
 use super::options::{self, GivenOptions, GroupOptions, Opened, ParamsOutput};
 use super::{job::Files, portion::Portion};
-use crate::encoding::Decoder;
+use crate::encoding::{Decoder, Parameters};
 use crate::engine::Engine;
 use crate::input::Folder;
 use crate::model::Conversion;
@@ -41,7 +41,7 @@ impl Args {
             grouping: self.groups.grouping(),
             precision,
             dtype,
-            code: io.reader.code_type(),
+            code: io.reader.code_type(0),
         };
         let given = decoder.given.is_some();
         if self.portion.is_model(&self.files)? {
@@ -56,8 +56,12 @@ impl Args {
                 "dequantized",
             );
         }
-        let mut input =
-            io.reader.open(engine, path, Opened { without_params: given, needs_params: true, ..io.opened()? })?;
+        let implied = decoder.given.as_ref().map(Parameters::implied_codes);
+        let mut input = io.reader.open(
+            engine,
+            path,
+            Opened { without_params: given, needs_params: true, implied: [implied; 2], ..io.opened()? },
+        )?;
         if let Some(reason) = input.undecoded().filter(|_| !given) {
             bail!("{reason}");
         }

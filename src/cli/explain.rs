@@ -1,12 +1,12 @@
 //! `explain`.
 
-use super::options::{self, GivenOptions, GroupOptions, InputOptions, TensorName};
+use super::options::{self, GivenOptions, GroupOptions, InputOptions, LayerOptions, Opened, TensorName};
 use super::terminal::{self, BAD, GOOD, STRONG, count};
 use crate::encoding::Parameters;
 use crate::engine::Engine;
-use crate::report::{self, Candidate, Ends, Explanation, Verdict};
-use crate::tensor::{CodeType, Precision, bracketed};
-use anyhow::{Context, Result};
+use crate::report::{self, Explanation, Verdict, accumulators};
+use crate::tensor::{CodeType, DType, Precision, bracketed};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ const NAMED: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The values that went in
+    /// The values, or the accumulators, that went in
     x: PathBuf,
     /// The codes that came out
     codes: PathBuf,
@@ -37,6 +37,8 @@ pub struct Args {
     #[command(flatten)]
     groups: GroupOptions,
     #[command(flatten)]
+    layer: LayerOptions,
+    #[command(flatten)]
     name: TensorName,
     #[command(flatten)]
     reader: InputOptions,
@@ -44,46 +46,59 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<bool> {
-        let inputs = self.reader.open_all(engine, &[&self.x, &self.codes], self.name.opened(), true)?;
+        let (grouping, is_layer) = (self.groups.grouping(), self.layer.is_given());
+        let layer = self.layer.requantizer(engine, &self.given, self.dtype, grouping)?;
+        let given = if is_layer { None } else { self.given.load(engine)? };
+        let stated = given
+            .as_ref()
+            .and_then(|given| given.scheme)
+            .map(|scheme| scheme.code)
+            .or(layer.as_ref().map(|it| it.code));
+        let implied =
+            [if is_layer { DType::I32 } else { DType::F32 }, self.dtype.or(stated).unwrap_or(CodeType::INT8).storage()];
+        let inputs = self.reader.open_all(
+            engine,
+            &[&self.x, &self.codes],
+            Opened { implied: implied.map(Some), ..self.name.opened() },
+            true,
+        )?;
         let (x, codes) = (inputs[0].only()?, inputs[1].only()?);
         if let Some(block) = codes.encoding.block() {
-            anyhow::bail!(
+            bail!(
                 "{}: {block} blocks have one arithmetic, so there is none to find; run `quantool compare`",
                 codes.label()
             );
         }
-        let given = self.given.load(engine)?.or(Parameters::of(codes));
-        let given = given.with_context(|| {
-            format!("{}: no parameters come with these codes; give them with --scale or --params", codes.label())
-        })?;
-        let of_words = self.reader.code_type().filter(|_| inputs[1].format.is_headerless());
-        let of_codes =
-            codes.encoding.scheme().map(|scheme| scheme.code).or(of_words).or(CodeType::filling(codes.header.dtype));
-        let code = self.dtype.or(of_codes.filter(|_| given.scheme.is_none()));
-        let scheme = given.scheme(code, false, self.groups.grouping())?;
-        let explanation = report::explain(engine, x.plain()?, codes.elements(), &given, scheme, self.precision)?;
+        let explanation = if let Some(layer) = &layer {
+            ensure!(
+                self.precision.is_none(),
+                "the rules of accumulators have their own precision; leave out --precision"
+            );
+            accumulators::explain(engine, x.elements(), codes.elements(), layer)?
+        } else {
+            let given = given.or(Parameters::of(codes)).with_context(|| {
+                format!("{}: no parameters come with these codes; give them with --scale or --params", codes.label())
+            })?;
+            let of_words = self.reader.code_type(1).filter(|_| inputs[1].format.is_headerless());
+            let of_codes = codes
+                .encoding
+                .scheme()
+                .map(|scheme| scheme.code)
+                .or(of_words)
+                .or(CodeType::filling(codes.header.dtype));
+            let scheme = given.scheme(self.dtype.or(of_codes.filter(|_| given.scheme.is_none())), false, grouping)?;
+            report::explain(engine, x.plain()?, codes.elements(), &given, scheme, self.precision)?
+        };
         if self.json {
-            let each = explanation.verdicts.iter().map(|Verdict { candidate, mismatches, .. }| {
-                let runtimes: Vec<&str> = candidate.runtimes(explanation.code).map(|runtime| runtime.name).collect();
-                json!({"flags": candidate.flags(), "mismatches": mismatches, "runtimes": runtimes})
+            let each = explanation.verdicts.iter().map(|Verdict { story, mismatches, .. }| {
+                json!({"flags": story.flags, "mismatches": mismatches, "runtimes": story.runtimes})
             });
             terminal::print_json(&json!({"count": explanation.count, "candidates": Vec::from_iter(each)}))?;
         } else {
-            terminal::print(|out| describe(out, &explanation))?;
+            terminal::print(|out| describe(out, &explanation, is_layer, x.header.dtype.is_integer()))?;
         }
         Ok(explanation.verdicts[0].mismatches == 0)
     }
-}
-
-fn sentence(candidate: Candidate) -> String {
-    let scaling = if candidate.reciprocal { "multiplies by 1/scale" } else { "divides by the scale" };
-    let offset = if candidate.zero_point_first { "adds the zero point, " } else { "" };
-    let ends = match candidate.ends {
-        Ends::Full => "saturates",
-        Ends::Narrow => "saturates, sparing the lowest code",
-        Ends::Wrap => "wraps around",
-    };
-    format!("{scaling}, {offset}rounds {}, and {ends}", candidate.mode.meaning())
 }
 
 /// Breaks `text` into lines that fit 80 columns after an indent of two.
@@ -103,9 +118,23 @@ fn example(verdict: &Verdict) -> String {
     format!("At {} it turns {x} into {ours}, but the code is {actual}.", bracketed(index))
 }
 
-fn describe(out: &mut dyn Write, explanation: &Explanation) -> Result<()> {
+fn describe(out: &mut dyn Write, explanation: &Explanation, is_layer: bool, of_integers: bool) -> Result<()> {
+    const POINTER: &str = "These values are integers. If they are a layer's accumulators, give --input-scale, --weight-scale \
+        and --output-scale in place of --scale, to try the rules of `quantool requantize`.";
+    describe_verdicts(
+        out,
+        explanation,
+        if is_layer { "Kernels that agree" } else { "Runtimes that quantize floats so" },
+    )?;
+    if of_integers && !is_layer {
+        writeln!(out, "{}", wrapped(POINTER))?;
+    }
+    Ok(())
+}
+
+fn describe_verdicts(out: &mut dyn Write, explanation: &Explanation, agreeing: &str) -> Result<()> {
     let (best, total) = (&explanation.verdicts[0], count(explanation.count));
-    let flags = |verdict: &Verdict| verdict.candidate.flags().join(" ");
+    let flags = |verdict: &Verdict| verdict.story.flags.join(" ");
     if best.mismatches > 0 {
         writeln!(out, "{BAD}Nothing matches.{BAD:#} The closest is {STRONG}{}{STRONG:#}", flags(best))?;
         let advice = "Check the scale, the zero point, the code type and the order of the values.";
@@ -118,15 +147,13 @@ fn describe(out: &mut dyn Write, explanation: &Explanation) -> Result<()> {
     let (exact, wrong) =
         explanation.verdicts.split_at(explanation.verdicts.partition_point(|verdict| verdict.mismatches == 0));
     writeln!(out, "{GOOD}All {total} codes match{GOOD:#} {STRONG}{}{STRONG:#}", flags(best))?;
-    let runtimes = Vec::from_iter(
-        exact.iter().flat_map(|verdict| verdict.candidate.runtimes(explanation.code)).map(|runtime| runtime.name),
-    );
+    let runtimes = Vec::from_iter(exact.iter().flat_map(|verdict| verdict.story.runtimes.clone()));
     let agreeing = if runtimes.is_empty() {
         "No runtime that --like knows does this".into()
     } else {
-        format!("Runtimes that agree: {}", runtimes.join(", "))
+        format!("{agreeing}: {}", runtimes.join(", "))
     };
-    writeln!(out, "{}", wrapped(&format!("This {}. {agreeing}.", sentence(best.candidate))))?;
+    writeln!(out, "{}", wrapped(&format!("This {}. {agreeing}.", best.story.sentence)))?;
     let rivals: Vec<&Verdict> = exact[1..].iter().filter(|verdict| !verdict.redundant).collect();
     if !rivals.is_empty() {
         writeln!(

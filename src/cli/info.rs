@@ -6,12 +6,12 @@ use super::options::{Choice, InputOptions, Opened};
 use super::show::{self, Detail};
 use super::terminal::{self, STRONG, count, number, plain};
 use crate::container::Entry;
-use crate::encoding::{Role, Tensor};
-use crate::engine::{Engine, STANDARD};
+use crate::encoding::{Parameters, Tensor};
+use crate::engine::{Array, Engine, STANDARD};
 use crate::input::Input;
 use crate::report::Statistics;
 use crate::tensor::{Order, bracketed};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -58,7 +58,9 @@ impl Args {
         // The histogram, which JSON lacks, takes a second pass.
         let mut input = self.subject.open(engine, self.subject.json)?;
         let is_gguf = input.metadata.framing.is_some() && !input.lone;
-        if let ([Entry { name, tensor: Ok(tensor), .. }], false) = (&input.entries[..], self.subject.json || is_gguf) {
+        if let ([Entry { name, tensor: Ok(tensor), .. }], false) =
+            (&input.entries[..], self.subject.json || is_gguf || !input.activations.is_empty())
+        {
             return describe(engine, if input.lone { &input.label } else { name }, tensor);
         }
         let mut all = measure(engine, &input.entries)?;
@@ -67,9 +69,31 @@ impl Args {
         input.entries.extend(rest);
         let measured = input.entries.iter().zip(all);
         if self.subject.json {
-            let whole = is_gguf.then(|| keys::to_json(&input.metadata, &input.entries));
-            return terminal::print_tensors_json(whole, measured.map(|(entry, found)| to_json(entry, found)));
+            let of_activation =
+                |(name, own): &(String, Parameters)| Ok(json!({"name": name, "params": params_to_json(engine, own)?}));
+            let activations: Vec<Value> = input.activations.iter().map(of_activation).collect::<Result<_>>()?;
+            let of_model = (!activations.is_empty()).then(|| json!({"activations": activations}));
+            let whole = is_gguf.then(|| keys::to_json(&input.metadata, &input.entries)).or(of_model);
+            let failure = std::cell::OnceCell::new();
+            let params = |entry: &Entry| {
+                let parameters = entry.tensor.as_ref().ok().and_then(Parameters::of)?;
+                params_to_json(engine, &parameters).map_err(|error| failure.set(error)).ok()
+            };
+            terminal::print_tensors_json(whole, measured.map(|(entry, found)| to_json(entry, found, params(entry))))?;
+            return failure.into_inner().map_or(Ok(()), Err);
         }
+        let of_activation = |(name, own): &(String, Parameters)| {
+            let found = params_to_json(engine, own)?;
+            let cell =
+                |key: &str| found[key].as_array().map_or(found[key].to_string(), |all| format!("{} values", all.len()));
+            Ok(vec![
+                name.clone(),
+                found["dtype"].as_str().unwrap_or_default().into(),
+                cell("scale"),
+                cell("zero_point"),
+            ])
+        };
+        let activations: Vec<Vec<String>> = input.activations.iter().map(of_activation).collect::<Result<_>>()?;
         let measured = Vec::from_iter(measured);
         let folds = self.folding.fold(&measured, |(entry, _)| (&entry.name, (keys::type_name(entry), entry.kind())));
         let rows = Vec::from_iter(folds.into_iter().map(|Fold { name, items }| {
@@ -80,6 +104,10 @@ impl Args {
                 keys::print_metadata(out, &input.metadata)?;
             }
             self.folding.table(out, &["tensor", "type", "shape", "min", "max", "mean", "std", ""], 3..7, &rows)?;
+            if !activations.is_empty() {
+                writeln!(out)?;
+                self.folding.table(out, &["activation", "type", "scale", "zero point"], 2..4, &activations)?;
+            }
             if let Some(method) = &input.method {
                 writeln!(out, "\nquantized with {}", plain(method))?;
             }
@@ -106,24 +134,32 @@ fn measure(engine: &Engine, entries: &[Entry]) -> Result<Vec<Option<Statistics>>
     })
 }
 
-fn to_json(entry: &Entry, found: Option<Statistics>) -> Value {
+/// The values are given if there is one per tensor or per index, but not for blocks, which have as many as codes.
+fn params_to_json(engine: &Engine, parameters: &Parameters) -> Result<Value> {
+    let (scheme, scale) = (parameters.scheme.context("parameters without a scheme")?, &parameters.scale);
+    let values = |array: &Array| -> Result<Value> {
+        let mut text = Vec::new();
+        show::values(engine, &mut text, array, Detail::Json, 0)?;
+        Ok(serde_json::from_slice(&text)?)
+    };
+    let shown = |array: Option<&Array>| array.filter(|_| scheme.grouping.block.is_none()).map(values).transpose();
+    let (lo, hi) = match scheme.code.float {
+        Some(float) => (json!(-float.largest()), json!(float.largest())),
+        None => (json!(scheme.range().0), json!(scheme.range().1)),
+    };
+    Ok(json!({
+        "dtype": scheme.code.to_string(), "lo": lo, "hi": hi,
+        "axis": scheme.grouping.axis, "block": scheme.grouping.block, "block_rows": scheme.grouping.block_rows,
+        "scale_dtype": scale.header.dtype.name(), "scale_shape": scale.header.shape(),
+        "scale": shown(Some(scale))?, "zero_point": shown(parameters.zero_point.as_ref())?,
+    }))
+}
+
+fn to_json(entry: &Entry, found: Option<Statistics>, params: Option<Value>) -> Value {
     let ((dtype, shape), tensor) = (entry.kind().unzip(), entry.tensor.as_ref().ok());
     let [min, max, mean, std] = found.map_or([f64::NAN; 4], |found| found.summary());
     let [nan, inf, zeros] = found.map_or([None; 3], |found| found.counts().map(Some));
     let order = tensor.map(|tensor| if tensor.header.order() == Order::C { "C" } else { "F" });
-    let params = tensor.and_then(|tensor| tensor.encoding.scheme().zip(tensor.planes.get(Role::Scale))).map(
-        |(scheme, scale)| {
-            let (lo, hi) = match scheme.code.float {
-                Some(float) => (json!(-float.largest()), json!(float.largest())),
-                None => (json!(scheme.range().0), json!(scheme.range().1)),
-            };
-            json!({
-                "dtype": scheme.code.to_string(), "lo": lo, "hi": hi,
-                "axis": scheme.grouping.axis, "block": scheme.grouping.block, "block_rows": scheme.grouping.block_rows,
-                "scale_dtype": scale.header.dtype.name(), "scale_shape": scale.header.shape(),
-            })
-        },
-    );
     json!({
         "name": entry.name, "dtype": dtype, "shape": shape, "order": order,
         "count": tensor.map(|tensor| tensor.header.count()),

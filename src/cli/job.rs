@@ -7,6 +7,7 @@ use crate::container::{Format, GGUF};
 use crate::convention::Step;
 use crate::engine::{Engine, Output, Region, STANDARD, temporary_file};
 use crate::input::Input;
+use crate::math::Cast;
 use crate::plan::{Destination, Plan, Rules, Selection, Transform};
 use anyhow::{Result, ensure};
 use std::io::{IsTerminal, Seek};
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Files {
-    /// A .npy, .npz, .safetensors or .gguf file, or a model folder
+    /// A file of any format, FILE:NAME for one tensor of it, or a model folder
     #[arg(value_name = "IN", default_value = STANDARD, help_heading = None)]
     pub input: PathBuf,
     #[command(flatten)]
@@ -68,14 +69,33 @@ impl Io {
     }
 
     pub fn job<'a>(&'a self, params: &'a ParamsOutput, paths: &'a [&'a Path]) -> Result<Job<'a>> {
-        Ok(Job { writer: &self.writer, params, selection: self.choice.selection()?, paths, operands: Vec::new() })
+        let has_words = self.writer.word.is_some() || self.reader.input_word.is_some();
+        ensure!(has_words || self.reader.lanes.is_none(), "--lanes needs --word or --input-word");
+        Ok(Job {
+            writer: &self.writer,
+            params,
+            selection: self.choice.selection()?,
+            high_first: self.reader.lanes == Some(true),
+            paths,
+            operands: Vec::new(),
+        })
     }
+}
+
+/// Writes tensors that come from no file.
+pub fn write(engine: &Engine, writer: &OutputOptions, input: Input) -> Result<()> {
+    let (params, selection) = (&ParamsOutput::default(), Selection::default());
+    Job { writer, params, selection, high_first: false, paths: &[], operands: Vec::new() }
+        .run(engine, input, Cast(None))
+        .map(drop)
 }
 
 pub struct Job<'a> {
     pub writer: &'a OutputOptions,
     pub params: &'a ParamsOutput,
     pub selection: Selection,
+    /// Whether the first value of a word has its high bits.
+    pub high_first: bool,
     /// The files that are being read.
     pub paths: &'a [&'a Path],
     /// Inputs that must turn out to hold no more than one array each.
@@ -85,7 +105,7 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// Returns the [`sizes`], unless nothing was to be written.
     pub fn run(self, engine: &Engine, input: Input, transform: impl Transform) -> Result<Option<String>> {
-        let mut to = self.writer.destination(&input, self.params, self.paths)?;
+        let mut to = self.writer.destination(&input, self.params, self.paths, self.high_first)?;
         to.replaces_inputs &= self.operands.iter().all(|operand| operand.whole);
         self.selection.check(engine, input.entries.iter().map(|entry| &*entry.name))?;
         let folder = self.paths.iter().any(|path| path.is_dir()) && !input.lone;

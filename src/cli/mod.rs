@@ -10,11 +10,13 @@ mod fold;
 mod info;
 mod job;
 mod keys;
+mod layout;
 mod options;
 mod portion;
 mod print;
 mod progress;
 mod quantize;
+mod requantize;
 mod round;
 mod show;
 mod terminal;
@@ -93,6 +95,29 @@ enum Command {
     /// A value is rounded once, ties to even. One that the type cannot hold is an error.
     #[command(before_help = cast::EXAMPLES)]
     Cast(cast::Args),
+    /// Put the axes in another order
+    ///
+    /// Like reshape, slice and pad, it means what NumPy's does and writes C order. Codes keep their parameters.
+    #[command(before_help = layout::TRANSPOSE_EXAMPLES)]
+    Transpose(layout::TransposeArgs),
+    /// Give the elements another shape
+    #[command(before_help = layout::RESHAPE_EXAMPLES)]
+    Reshape(layout::ReshapeArgs),
+    /// Take a part, with NumPy's indices
+    #[command(before_help = layout::SLICE_EXAMPLES)]
+    Slice(layout::SliceArgs),
+    /// Add a border to each axis
+    #[command(before_help = layout::PAD_EXAMPLES)]
+    Pad(layout::PadArgs),
+    /// Scale a layer's int32 accumulators down to codes
+    ///
+    /// A code is clamp(round(accumulator * input scale * weight scale / output scale) + zero_point). Kernels differ in
+    /// how they round, and --like names the real ones.
+    #[command(before_help = requantize::EXAMPLES)]
+    Requantize(requantize::Args),
+    /// Write a layer's fixed-point multipliers and shifts
+    #[command(before_help = requantize::MULTIPLIERS_EXAMPLES)]
+    Multipliers(requantize::MultipliersArgs),
     /// Show type, shape, parameters, statistics and a histogram
     #[command(before_help = info::EXAMPLES)]
     Info(info::Args),
@@ -156,6 +181,12 @@ impl Command {
             Self::Fmax(args) => args.run(engine, Extremum::Max),
             Self::Fmin(args) => args.run(engine, Extremum::Min),
             Self::Cast(args) => args.run(engine).map(|summary| session.summarize(summary)),
+            Self::Transpose(args) => args.moved.run(engine, args.layout),
+            Self::Reshape(args) => args.moved.run(engine, args.layout),
+            Self::Slice(args) => args.moved.run(engine, args.layout),
+            Self::Pad(args) => args.run(engine),
+            Self::Requantize(args) => args.run(engine),
+            Self::Multipliers(args) => args.run(engine),
             Self::Info(args) => args.run(engine),
             Self::Print(args) => args.run(engine),
             Self::Vectors(args) => args.run(engine),

@@ -34,6 +34,7 @@ impl Portion {
         ensure!(!is_model || io.reader.is_default(), "--input-dtype is for raw and hex input");
         ensure!(!is_model || io.writer.name.is_none(), "--name is for a C header; write .h, or leave it out");
         ensure!(!is_model || io.writer.split_size.is_none(), "--split-size is for GGUF output");
+        ensure!(!is_model || io.writer.word.is_none(), "--word is for memory images, raw and C");
         Ok(is_model)
     }
 

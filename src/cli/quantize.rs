@@ -2,7 +2,7 @@
 
 use super::job::Files;
 use super::options::{
-    ArithmeticOptions, ConversionOptions, DeriveOptions, GivenOptions, MODELS, ParamsOutput, RecipeOptions,
+    ArithmeticOptions, BiasScales, ConversionOptions, DeriveOptions, GivenOptions, MODELS, ParamsOutput, RecipeOptions,
 };
 use super::portion::Portion;
 use crate::container::GGUF;
@@ -37,6 +37,8 @@ pub struct Args {
     #[command(flatten)]
     given: GivenOptions,
     #[command(flatten)]
+    bias: BiasScales,
+    #[command(flatten)]
     arithmetic: ArithmeticOptions,
     /// Have the runtime quantize activations too, as it goes: int8 or fp8, like the weights
     #[arg(long, value_name = "TYPE", help_heading = MODELS)]
@@ -55,7 +57,15 @@ pub struct Args {
 impl Args {
     /// Returns the lines of the summary.
     pub fn run(mut self, engine: &Engine) -> Result<Vec<String>> {
-        let request = Request { given: self.given.load(engine)?, ..self.arithmetic.add_to(self.derive.request()?) };
+        let mut request = Request { given: self.given.load(engine)?, ..self.arithmetic.add_to(self.derive.request()?) };
+        if let Some(bias) = self.bias.of_bias(engine)? {
+            ensure!(
+                request.given.is_none(),
+                "--input-scale and --weight-scale give the scale; leave out the other one"
+            );
+            request.grouping.axis = request.grouping.axis.or((bias.scale.header.count() > 1).then_some(0));
+            (request.code, request.given) = (request.code.or(Some(CodeType::new(32, true)?)), Some(bias));
+        }
         let preset = self.derive.preset();
         self.files.io.writer.natural = preset.map(|_| GGUF);
         let is_model = self.portion.is_model(&self.files)?;

@@ -1,18 +1,17 @@
 //! `vectors`.
 
-use super::job::Job;
-use super::options::{GivenOptions, OutputOptions, ParamsOutput};
-use crate::engine::Engine;
+use super::job::write;
+use super::options::{GivenOptions, LayerOptions, OutputOptions};
+use crate::engine::{Array, Engine};
 use crate::input::Input;
-use crate::math::Cast;
-use crate::plan::Selection;
 use crate::report;
 use crate::tensor::{CodeType, Grouping};
 use anyhow::{Context, Result, ensure};
 
 pub const EXAMPLES: &str = "Examples:
   quantool vectors --scale 0.0235 --zero-point 7 -o probe.npy
-  quantool vectors --frac-bits 4 --dtype int12 -o probe.hex";
+  quantool vectors --frac-bits 4 --dtype int12 -o probe.hex
+  quantool vectors --input-scale 0.02 --weight-scale 0.004 --output-scale 0.05 -o accumulators.h";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,11 +21,25 @@ pub struct Args {
     #[command(flatten)]
     given: GivenOptions,
     #[command(flatten)]
+    layer: LayerOptions,
+    /// The axis of the channels, for a layer with a scale for each [default: the last]
+    #[arg(long, allow_negative_numbers = true)]
+    axis: Option<i64>,
+    #[command(flatten)]
     writer: OutputOptions,
 }
 
 impl Args {
     pub fn run(self, engine: &Engine) -> Result<()> {
+        let vectors = match self.layer.requantizer(engine, &self.given, self.dtype, Grouping::along(self.axis, None))? {
+            Some(layer) => report::accumulators::vectors(&layer)?,
+            None => self.for_floats(engine)?,
+        };
+        write(engine, &self.writer, Input::of_tensor(vectors))
+    }
+
+    fn for_floats(&self, engine: &Engine) -> Result<Array> {
+        ensure!(self.axis.is_none(), "--axis is for a layer; give its scales or its multiplier");
         let given =
             self.given.load(engine)?.context("give the device's parameters with --scale, --frac-bits or --params")?;
         let scheme = given.scheme(self.dtype, false, Grouping::default())?;
@@ -35,10 +48,6 @@ impl Args {
             "vectors are for one scale, but the parameters are {}",
             scheme.grouping
         );
-        let input = Input::of_tensor(report::vectors(engine, &given, scheme.code)?);
-        let (params, selection) = (&ParamsOutput::default(), Selection::default());
-        Job { writer: &self.writer, params, selection, paths: &[], operands: Vec::new() }
-            .run(engine, input, Cast(None))
-            .map(drop)
+        report::vectors(engine, &given, scheme.code)
     }
 }

@@ -1,7 +1,7 @@
 //! A header for C99 and C++. Users' text reaches it only through [`identifier`].
 
 use super::format::SourceCode;
-use super::{Format, Margins, Part, Piece, Sequence, Writer};
+use super::{Format, Margins, Part, Piece, Sequence, WordForm, Writer};
 use crate::encoding::{Encoding, Role};
 use crate::kernel::decimal;
 use crate::tensor::{BlockType, Class, CodeType, DType, Header, Order, Scheme};
@@ -11,7 +11,7 @@ use std::fmt::Write;
 
 pub(super) static FORMAT: Format = Format {
     name: "c",
-    extensions: &["h"],
+    extensions: &["h", "hpp"],
     keeps_order: false,
     holds_blocks: true,
     takes_small: |_| true,
@@ -21,7 +21,8 @@ pub(super) static FORMAT: Format = Format {
         spell: Some(spell),
         size: |_| None,
         packs: false,
-        source_code: Some(SourceCode { identifier, prologue, epilogue }),
+        words: Some(WordForm::Integers),
+        source_code: Some(SourceCode { identifier, prologue, derived, epilogue }),
     })),
 };
 
@@ -62,8 +63,43 @@ fn prologue(parts: &[&Part], stem: &str) -> Result<String> {
     }
     Ok(format!(
         "/* Written by quantool. Arrays are in C order. */\n#ifndef QUANTOOL_{stem}_H\n#define QUANTOOL_{stem}_H\n\n\
-         #include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n"
+         #include <stddef.h>\n#include <stdint.h>\n{}",
+        if parts.iter().any(|part| part.role == Role::Elements && written_as(part.header.dtype).is_float()) {
+            NOT_FINITE
+        } else {
+            ""
+        }
     ))
+}
+
+/// math.h needs a C library, and MSVC does not take its NAN as a constant.
+const NOT_FINITE: &str = "
+#ifndef QUANTOOL_NAN
+#if defined(__GNUC__) || defined(__clang__)
+#define QUANTOOL_INFINITY __builtin_inff()
+#define QUANTOOL_NAN __builtin_nanf(\"\")
+#else
+#define QUANTOOL_INFINITY ((float)(1e300 * 1e300))
+#define QUANTOOL_NAN ((float)(QUANTOOL_INFINITY * 0.0f))
+#endif
+#endif
+";
+
+/// C reads -2147483648 as the negation of a number that int cannot hold.
+const INT32_MIN: &str = "(-2147483647 - 1)";
+
+/// Scales that are all powers of two get their exponents too, for kernels that shift.
+fn derived(part: &Part, stem: &str, scales: &[f64]) -> Option<String> {
+    let exponent = |scale: &f64| {
+        (scale.is_normal() && scale.to_bits() << 12 == 0).then(|| ((scale.to_bits() >> 52) as i32 - 1023).to_string())
+    };
+    let (name, shifts) = (tensor_name(part, stem), scales.iter().map(exponent).collect::<Option<Vec<String>>>()?);
+    let lines = Vec::from_iter(shifts.chunks(16).map(|line| line.join(", "))).join(",\n");
+    let declaration = match part.header.shape() {
+        [] => format!("#define {name}_shift ((int32_t){lines})"),
+        _ => format!("static const int32_t {name}_shift[{}] = {{\n{lines}\n}};", shifts.len()),
+    };
+    (!shifts.is_empty()).then(|| format!("/* scale = 2^shift */\n{declaration}\n"))
 }
 
 /// The shape of the tensor `name` and, for codes, their scheme.
@@ -91,7 +127,7 @@ fn description(name: &str, header: &Header, scheme: Option<Scheme>) -> String {
         _ = writeln!(text, "/* value = {formula}; {scheme} */");
         define(&mut text, "bits", "int32_t", &scheme.code.bits());
         if scheme.code.float.is_none() {
-            define(&mut text, "lo", "int32_t", &lo);
+            define(&mut text, "lo", "int32_t", &lo.to_string().replace("-2147483648", INT32_MIN));
             define(&mut text, "hi", "int32_t", &hi);
         }
         grouping.block_rows.inspect(|rows| define(&mut text, "block_rows", "int64_t", rows));
@@ -122,8 +158,16 @@ fn margins(part: &Part, stem: &str) -> Margins {
     let (name, header, scheme) = (tensor_name(part, stem), &part.header, part.encoding.scheme());
     let described = (part.role == Role::Elements).then(|| match part.encoding {
         Encoding::Ggml(block) => block_description(&name, part, block),
-        _ => description(&name, header, scheme.filter(|_| part.note.is_some())),
+        _ => description(
+            &name,
+            part.words.as_ref().map_or(header, |(_, values)| values),
+            scheme.filter(|_| part.note.is_some()),
+        ),
     });
+    let words = part.words.as_ref().map(|(wide, _)| {
+        format!("#define {name}_word_bits ((size_t){})\n#define {name}_words ((size_t){})\n", wide.bits, header.count())
+    });
+    let described = described.map(|text| text + &words.unwrap_or_default());
     let c_type = match written_as(header.dtype) {
         DType::F32 => "float".into(),
         DType::F64 => "double".into(),
@@ -148,7 +192,7 @@ fn spell(Piece { part, first, bytes }: Piece, out: &mut Vec<u8>) {
         written += 1;
         out.extend_from_slice(&[b',', if written & (per_line - 1) == 0 { b'\n' } else { b' ' }]);
     };
-    if dtype.size() < 4 || dtype == DType::I32 {
+    if dtype.size() < 4 {
         decimal::write_each(dtype, bytes, out, |out, _| separate(out));
     } else {
         decimal::write_each(dtype, bytes, out, |out, start| {
@@ -164,9 +208,10 @@ fn spell(Piece { part, first, bytes }: Piece, out: &mut Vec<u8>) {
 /// Turns the decimal at the end of `out` into a literal of the type.
 fn finish_literal(dtype: DType, out: &mut Vec<u8>, start: usize) {
     let named = match &out[start..] {
-        b"nan" => "NAN",
-        b"inf" => "INFINITY",
-        b"-inf" => "-INFINITY",
+        b"nan" => "QUANTOOL_NAN",
+        b"inf" => "QUANTOOL_INFINITY",
+        b"-inf" => "-QUANTOOL_INFINITY",
+        b"-2147483648" => INT32_MIN,
         b"-9223372036854775808" => "INT64_MIN",
         _ if dtype == DType::F32 => return out.push(b'f'),
         _ => return out.extend((dtype.class() == Class::Unsigned).then_some(b'u')),

@@ -1,9 +1,9 @@
 //! What a file holds: an [`Entry`] is one thing that was found in it, and a [`Part`] one array that is to be put in it.
 
 use super::Metadata;
-use crate::encoding::{Auxiliary, Encoding, Role, Tensor};
+use crate::encoding::{Auxiliary, Encoding, Parameters, Role, Tensor};
 use crate::engine::{Array, Region};
-use crate::tensor::{Header, WordType};
+use crate::tensor::{Header, WideWord, WordType};
 use anyhow::{Result, anyhow, bail};
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,6 +17,8 @@ pub struct Contents {
     pub metadata: Metadata,
     /// The name of each entry that has a note, with that.
     pub notes: Vec<(String, String)>,
+    /// The parameters of what a model computes, by name.
+    pub activations: Vec<(String, Parameters)>,
     /// What follows the last array, if anything does.
     pub trailer: Option<Region>,
 }
@@ -56,6 +58,8 @@ pub struct Part {
     pub note: Option<String>,
     /// Present if the bytes are those of an entry, whose own type and shape `header` does not give.
     pub original: Option<Arc<Original>>,
+    /// Present if the bytes are a memory's words: their width, and the header of the values in them.
+    pub words: Option<(WideWord, Header)>,
 }
 
 impl Entry {
@@ -113,12 +117,12 @@ impl Entry {
 impl Part {
     pub fn plain(name: String, header: Header) -> Self {
         let (role, encoding) = (Role::Elements, Encoding::Plain);
-        Self { tensor_name_len: name.len(), name, role, header, encoding, note: None, original: None }
+        Self { tensor_name_len: name.len(), name, role, header, encoding, note: None, original: None, words: None }
     }
 
     /// The shape of what it stands for, which for blocks is not that of its bytes.
     pub fn shape(&self) -> Vec<usize> {
-        let mut shape = self.header.shape().to_vec();
+        let mut shape = self.words.as_ref().map_or(&self.header, |(_, values)| values).shape().to_vec();
         if let (Encoding::Ggml(block), Some(row)) = (self.encoding, shape.last_mut()) {
             *row = *row / block.bytes() * block.values();
         }

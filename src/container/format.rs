@@ -2,7 +2,7 @@
 
 use super::{Contents, Metadata, Part};
 use crate::engine::{Engine, Region};
-use crate::tensor::{Header, Order, SmallFloat, WordType};
+use crate::tensor::{Header, Order, SmallFloat, WideWord, WordType};
 use anyhow::Result;
 use std::borrow::Cow;
 use std::fmt;
@@ -35,8 +35,41 @@ pub enum Reader {
     },
     /// A directory lists named tensors.
     Container { recognizes: fn(&[u8]) -> bool, read: fn(&Engine, &Region, &str) -> Result<Contents> },
-    /// The user supplies the type and the shape. This gives the elements in binary.
-    Headerless(fn(&Engine, Region, WordType) -> Result<Region>),
+    /// The user supplies the type, unless the numbers are decimal and speak for themselves.
+    Headerless { read: fn(&Engine, Region, Expected) -> Result<Found>, is_decimal: bool },
+}
+
+/// What a file without a header is taken to hold.
+#[derive(Clone, Copy)]
+pub struct Expected {
+    pub word: WordType,
+    /// Present if several values share a word.
+    pub wide: Option<WideWord>,
+}
+
+/// What it does hold.
+pub struct Found {
+    pub elements: Region,
+    pub shape: Option<Vec<usize>>,
+    /// How many of the last elements may only fill up a word.
+    pub padding: usize,
+}
+
+impl From<Region> for Found {
+    fn from(elements: Region) -> Self {
+        Self { elements, shape: None, padding: 0 }
+    }
+}
+
+/// How a format takes a memory's words.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WordForm {
+    /// As little-endian bytes.
+    Bytes,
+    /// As the unsigned integers that hold them.
+    Integers,
+    /// As big-endian bytes, to be spelled digit by digit. It may `always` want them so, even for one value each.
+    Digits { always: bool },
 }
 
 pub enum Writer {
@@ -87,6 +120,8 @@ pub struct Sequence {
     pub size: fn(&Part) -> Option<usize>,
     /// Whether `--pack` applies.
     pub packs: bool,
+    /// Present if `--word` applies.
+    pub words: Option<WordForm>,
     pub source_code: Option<SourceCode>,
 }
 
@@ -96,6 +131,8 @@ pub struct SourceCode {
     pub identifier: fn(&str) -> String,
     /// What starts a file of these parts and this stem. It fails if their identifiers clash.
     pub prologue: fn(&[&Part], &str) -> Result<String>,
+    /// What follows from the values of a scale, given its part and the stem.
+    pub derived: fn(&Part, &str, &[f64]) -> Option<String>,
     /// What ends a file of this stem, given the checksum of all before.
     pub epilogue: fn(&str, u32) -> String,
 }
@@ -116,6 +153,7 @@ impl Sequence {
         spell: None,
         size: |part| Some(part.header.bytes()),
         packs: false,
+        words: None,
         source_code: None,
     };
 }
@@ -139,7 +177,11 @@ impl Format {
     }
 
     pub fn is_headerless(&self) -> bool {
-        matches!(self.reader, Some(Reader::Headerless(_)))
+        matches!(self.reader, Some(Reader::Headerless { .. }))
+    }
+
+    pub fn is_decimal(&self) -> bool {
+        matches!(self.reader, Some(Reader::Headerless { is_decimal: true, .. }))
     }
 
     pub fn source_code(&self) -> Option<&SourceCode> {

@@ -1,6 +1,6 @@
 //! Hexadecimal words, as Verilog's `$readmemh` reads and `$writememh` writes them.
 
-use super::{Format, Piece, Reader, Sequence, Writer};
+use super::{Format, Piece, Reader, Sequence, WordForm, Writer, image};
 use crate::engine::{Engine, Phase, Region, Space};
 use crate::kernel::{pieces, with_word};
 use crate::tensor::WordType;
@@ -8,24 +8,33 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 pub(super) static FORMAT: Format = Format {
     name: "hex",
-    extensions: &["hex", "mem"],
+    extensions: &["hex", "mem", "vmem"],
     keeps_order: false,
     holds_blocks: true,
     takes_small: |_| true,
-    reader: Some(Reader::Headerless(|engine, text, word| engine.timed(Phase::Spool, || read(engine, &text, word)))),
+    reader: Some(Reader::Headerless {
+        read: |engine, text, expected| match expected.wide {
+            Some(_) => image::read_listed(engine, &text, expected, 16),
+            None => engine.timed(Phase::Spool, || read(engine, &text, expected.word)).map(Into::into),
+        },
+        is_decimal: false,
+    }),
     writer: Some(Writer::Sequence(Sequence {
-        spell: Some(spell),
-        size: |part| part.header.count().checked_mul(part.word().digits() + 1),
+        spell: Some(
+            |piece, out| if piece.part.words.is_some() { image::spell_hex(piece, out) } else { spell(piece, out) },
+        ),
+        size: |part| part.header.count().checked_mul(part.word().digits() + 1).filter(|_| part.words.is_none()),
+        words: Some(WordForm::Digits { always: false }),
         ..Sequence::BARE
     })),
 };
 
 fn read(engine: &Engine, text: &Region, word: WordType) -> Result<Region> {
+    let text = &super::text::in_utf8(text.clone())?;
     let spool = Space::spool(text.len().div_ceil(2) as u64 * word.storage.size() as u64)?;
-    let mut scanner = Scanner { word, state: State::Word, value: 0, digits: 0, line: 1, words: 0 };
+    let mut scanner = Scanner { word, state: State::Word, value: 0, digits: 0, lost: 0, line: 1, words: 0 };
     let (mut words, mut written) = (Vec::new(), 0);
-    let mark = if text.start(3)? == "\u{feff}".as_bytes() { 3 } else { 0 };
-    for piece in pieces(mark..text.len(), 1 << 20) {
+    for piece in pieces(0..text.len(), 1 << 20) {
         text.visit(engine, piece, |text| scanner.feed(text, &mut words))?;
         spool.write(written, &words)?;
         written += words.len() as u64;
@@ -82,6 +91,8 @@ const DIGITS: [u8; 256] = {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Word,
+    /// Just after `0x`.
+    Prefixed,
     Address,
     Slash,
     LineComment,
@@ -95,6 +106,8 @@ struct Scanner {
     state: State,
     value: u64,
     digits: usize,
+    /// Not 0 if the word has more digits than `value` has room for.
+    lost: u64,
     line: u64,
     words: u64,
 }
@@ -105,7 +118,11 @@ impl Scanner {
         while let Some((&byte, rest)) = text.split_first() {
             text = rest;
             let digit = DIGITS[usize::from(byte)];
+            if digit < 16 && self.state == State::Prefixed {
+                self.state = State::Word;
+            }
             if digit < 16 && matches!(self.state, State::Word | State::Address) {
+                self.lost |= self.value >> 60;
                 (self.value, self.digits) = (self.value << 4 | u64::from(digit), self.digits + 1);
             } else {
                 self.punctuation(byte, out).map_err(|error| anyhow!("line {}: {error}", self.line))?;
@@ -151,13 +168,19 @@ impl Scanner {
     fn punctuation(&mut self, byte: u8, out: &mut Vec<u8>) -> Result<()> {
         self.state = match (self.state, byte) {
             (State::Word | State::Address, b'_') => self.state,
-            (State::Word | State::Address, b' ' | b'\t'..=b'\r' | b'/') => {
+            (State::Word, b'x' | b'X') if (self.digits, self.value) == (1, 0) => {
+                self.digits = 0;
+                State::Prefixed
+            }
+            (State::Prefixed, _) => bail!("the digit 'x' has no value: the word is undriven"),
+            (State::Word, b'#') => self.end_token(out).map(|()| State::LineComment)?,
+            (State::Word | State::Address, b' ' | b'\t'..=b'\r' | b'/' | b',') => {
                 self.end_token(out)?;
                 if byte == b'/' { State::Slash } else { State::Word }
             }
             (State::Word, b'@') if self.digits == 0 => State::Address,
             (State::Word | State::Address, b'x' | b'X' | b'z' | b'Z') => {
-                bail!("the digit '{}' has no value: the word is undriven, or has a 0x prefix to remove", byte as char)
+                bail!("the digit '{}' has no value: the word is undriven", byte as char)
             }
             (State::Word, b'!') => bail!("the command that wrote it failed here, so it is incomplete"),
             (State::Word | State::Address, _) => bail!("'{}' is not a hexadecimal digit", byte.escape_ascii()),
@@ -184,14 +207,18 @@ impl Scanner {
                 self.words
             );
         } else if digits > 0 {
-            let fits = digits <= self.word.digits() && value <= self.word.mask();
+            // `printf` writes a negative value with ones up to the width of an int or a long.
+            let extended = self.word.extend(value & self.word.mask());
+            let is_extended =
+                matches!(digits, 4 | 8 | 16) && value == extended & (u64::MAX >> (64 - 4 * digits.min(16)));
+            let fits = std::mem::take(&mut self.lost) == 0 && (value <= self.word.mask() || is_extended);
             ensure!(
                 fits,
                 "the word {value:0width$x} is wider than {bits} bits; check --input-dtype",
                 width = digits.min(16)
             );
             let len = out.len() + storage.size();
-            out.extend(self.word.extend(value).to_le_bytes());
+            out.extend(extended.to_le_bytes());
             out.truncate(len);
             self.words += 1;
         }

@@ -1,6 +1,6 @@
 //! All the formats, and how a file's name or first bytes tell which one it has.
 
-use super::{Format, PICKLE, c_header, gguf, hex, npy, npz, raw, safetensors, text};
+use super::{Format, PICKLE, c_header, gguf, hex, image, npy, npz, onnx, raw, safetensors, text, tflite};
 use anyhow::{Result, bail};
 use std::path::Path;
 
@@ -12,7 +12,14 @@ pub static FORMATS: &[&Format] = &[
     &raw::FORMAT,
     &hex::FORMAT,
     &c_header::FORMAT,
-    &text::FORMAT,
+    &text::TEXT,
+    &text::CSV,
+    &text::TSV,
+    &image::BINARY,
+    &image::COE,
+    &image::MIF,
+    &tflite::FORMAT,
+    &onnx::FORMAT,
 ];
 
 /// The format of a tensor by itself, unless another is asked for.
@@ -31,9 +38,8 @@ pub static BYTES: &Format = &raw::FORMAT;
 pub const MAGIC_LEN: usize = 12;
 
 /// Extensions that promise a format which we do not write.
-const FOREIGN: &str = "arrow bz2 c cc ckpt coe cpp csv engine feather ggml gz h5 hdf5 ihex jpeg jpg json \
-    keras mat mif mlmodel msgpack onnx ort parquet pb pickle pkl png pt pte pth tar tflite tsv wav xls xlsx xml xz \
-    yaml zip zst";
+const FOREIGN: &str = "arrow bvecs bz2 c cc ckpt cpp engine feather fvecs ggml gz h5 hdf5 ihex inc ivecs jpeg jpg json \
+    keras mat mlmodel msgpack ort parquet pb pcm pickle pkl png pt pte pth svh tar vh wav xls xlsx xml xz yaml zip zst";
 
 fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
@@ -57,7 +63,7 @@ pub fn of_output(path: &Path) -> Result<Option<&'static Format>> {
 
 /// Tells an input's format from its first bytes.
 pub fn sniff(start: &[u8]) -> Result<&'static Format> {
-    const EXPECTED: &str = "expected .npy, .npz, .safetensors or .gguf";
+    const EXPECTED: &str = "expected .npy, .npz, .safetensors, .gguf, .tflite or .onnx";
     if let Some(format) = FORMATS.iter().find(|format| format.recognizes(start)) {
         return Ok(format);
     }
@@ -70,6 +76,6 @@ pub fn sniff(start: &[u8]) -> Result<&'static Format> {
         [b'l', b'm', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] | [b'f', b'm', b'g', b'g', ..] => {
             bail!("this is a GGML file, the format before GGUF; convert the model again from its source")
         }
-        _ => bail!("the format is unknown; {EXPECTED} (raw and hex need --input-format and --input-dtype)"),
+        _ => bail!("the format is unknown; {EXPECTED} (text needs --input-format, and raw or hex --input-dtype too)"),
     }
 }

@@ -1,6 +1,6 @@
 //! The little-endian elements of one tensor in C order, and nothing else.
 
-use super::{Format, Reader, Sequence, Writer};
+use super::{Expected, Format, Found, Reader, Sequence, WordForm, Writer, image};
 use crate::engine::{Data, Engine, Phase, Region};
 use crate::kernel::{self, decimal, with_word};
 use crate::tensor::{CodeType, Header, WordType};
@@ -12,12 +12,19 @@ pub(super) static FORMAT: Format = Format {
     keeps_order: false,
     holds_blocks: true,
     takes_small: |_| true,
-    reader: Some(Reader::Headerless(read)),
-    writer: Some(Writer::Sequence(Sequence { packs: true, ..Sequence::BARE })),
+    reader: Some(Reader::Headerless { read, is_decimal: false }),
+    writer: Some(Writer::Sequence(Sequence { packs: true, words: Some(WordForm::Bytes), ..Sequence::BARE })),
 };
 
+fn read(engine: &Engine, region: Region, Expected { word, wide }: Expected) -> Result<Found> {
+    match wide {
+        Some(wide) => image::values(engine, &region, word, wide),
+        None => checked(engine, region, word).map(Found::from),
+    }
+}
+
 /// Refuses codes that use more bits of their storage than their type has.
-fn read(engine: &Engine, region: Region, word: WordType) -> Result<Region> {
+fn checked(engine: &Engine, region: Region, word: WordType) -> Result<Region> {
     let (storage, size) = (word.storage, word.storage.size());
     // The bit patterns of a small float are checked as unsigned codes are.
     let Some(code) = WordType { storage: storage.as_bits(), ..word }
@@ -39,7 +46,7 @@ fn read(engine: &Engine, region: Region, word: WordType) -> Result<Region> {
                 (decimal::to_string(storage.as_bits(), &bytes[at * size..][..size]), chunk.start + at);
             bail!(
                 "the value {value} at position {position} is not an {code} code ({lo} to {hi}); raw input has one code \
-                 in each {storage}, and what --pack wrote cannot be read back"
+                 in each {storage}, and what --pack wrote needs --input-word 8"
             )
         })
     })?;

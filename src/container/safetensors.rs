@@ -58,13 +58,11 @@ fn dtype_name(dtype: DType) -> &'static str {
     NAMES.iter().find(|(known, _)| *known == dtype).map_or("U8", |(_, name)| name)
 }
 
-/// `F4` has two values to a byte, with no regard for rows.
+/// `F4` has two values to a byte.
 fn unpacked_fp4(bytes: &Array, shape: &[usize]) -> Option<Tensor> {
-    let (len, flat) = (bytes.header.count(), Header::new(DType::Small(SmallFloat::E2M1), shape.into(), Order::C).ok()?);
-    let row =
-        Header::new(flat.dtype, vec![1, flat.count()], Order::C).ok().filter(|_| len > 0 && flat.count() == 2 * len)?;
-    let values = Packing { bits: 4 }.unpacked(&bytes.reshaped(&[1, len]).ok()?, row).viewed_as(flat);
-    Some(Tensor { packed_size: Some(len), ..values.into() })
+    let values =
+        Packing::nibbles(bytes, Header::new(DType::Small(SmallFloat::E2M1), shape.into(), Order::C).ok()?).ok()?;
+    Some(Tensor { packed_size: Some(bytes.header.count()), ..values.into() })
 }
 
 #[derive(Default)]
@@ -121,7 +119,7 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
     ensure!(end == found, "{} bytes follow the last tensor", found - end);
     let (notes, metadata): (Vec<_>, Vec<_>) = metadata.into_iter().partition(|(key, _)| key.starts_with(NOTE));
     let notes = notes.into_iter().map(|(key, note)| (key[NOTE.len()..].to_owned(), note)).collect();
-    Ok(Contents { entries, notes, metadata: Metadata::of_strings(metadata), trailer: None })
+    Ok(Contents { entries, notes, metadata: Metadata::of_strings(metadata), ..Contents::default() })
 }
 
 fn entry(name: String, Record { dtype, shape, .. }: Record, stored: Region, file: &str) -> Result<Entry> {

@@ -88,8 +88,9 @@ impl Archive {
         hasher.finalize()
     }
 
-    /// Stores the parameters of `step` as the archive `file`. Its codes, if it has any, are stored in `format`.
-    pub fn store(step: &mut Step, scheme: Scheme, file: usize, format: Option<&'static Format>) {
+    /// Stores the parameters of `step` as the archive `file`, with `prefix` before their names. Its codes, if it has
+    /// any, are stored in `format`.
+    pub fn store(step: &mut Step, scheme: Scheme, file: usize, prefix: &str, format: Option<&'static Format>) {
         let size = |size: NonZeroUsize| size.get().min(i64::MAX as usize) as i64;
         let numbers = [
             ("format_version", Some(version_for(&scheme))),
@@ -117,6 +118,6 @@ impl Archive {
             });
             roles.push(CHECKSUM);
         }
-        roles.into_iter().for_each(|role| _ = step.store(file, role, "", role.name()));
+        roles.into_iter().for_each(|role| _ = step.store(file, role, prefix, role.name()));
     }
 }

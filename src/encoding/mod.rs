@@ -11,6 +11,7 @@ mod planes;
 mod planned;
 mod table;
 mod tensor;
+mod words;
 
 pub use decode::Decoder;
 pub use packing::Packing;
@@ -19,3 +20,4 @@ pub use planes::{Planes, Role};
 pub use planned::{Planned, Provenance, Sinks};
 pub use table::{Column, Expansion, Lookup, Table, write_parameter};
 pub use tensor::{Auxiliary, Encoding, Tensor};
+pub use words::{pack_words, unpack_words};

@@ -2,7 +2,7 @@
 
 use crate::engine::{Array, Buffer, Data, Engine, Phase, Sink, lock};
 use crate::kernel;
-use crate::tensor::{DType, Header};
+use crate::tensor::{DType, Header, Order};
 use anyhow::Result;
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -60,6 +60,26 @@ impl Packing {
                 codes.copy(engine, Phase::Spool, &self.sink(engine, codes.header.count(), packed))
             })
         })
+    }
+
+    /// The array of `header` whose 4-bit elements are in `bytes`, with no regard for rows. Signed ones are in two's
+    /// complement.
+    pub fn nibbles(bytes: &Array, header: Header) -> Result<Array> {
+        let (len, count, flip) =
+            (bytes.header.count(), header.count(), if header.dtype == DType::I8 { 0x88 } else { 0 });
+        anyhow::ensure!(len == count.div_ceil(2) && count > 0, "{len} bytes are not {count} values of four bits");
+        let offset_binary =
+            bytes.reshaped(&[1, len])?.then(Header::new(DType::U8, vec![1, len], Order::C)?, move |_, bytes| {
+                Ok(bytes.map(DType::U8, move |_, mut chunk| {
+                    chunk.each_tile(chunk.range.clone(), |_, bytes, out| {
+                        out.iter_mut().zip(bytes).for_each(|(out, byte)| *out = byte ^ flip);
+                        Ok(())
+                    })
+                }))
+            });
+        Ok(Self { bits: 4 }
+            .unpacked(&offset_binary, Header::new(header.dtype, vec![1, count], Order::C)?)
+            .viewed_as(header))
     }
 
     /// The matrix of `header`, each of whose rows is packed into a row of `words`. Signed integers are in offset binary.

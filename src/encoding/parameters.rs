@@ -7,6 +7,7 @@ use crate::engine::{Array, Engine};
 use crate::kernel::{Working, first_outside, load};
 use crate::tensor::{CodeType, DType, Grouping, Header, Scheme, bracketed};
 use anyhow::{Context, Result, bail, ensure};
+use std::num::NonZeroUsize;
 
 #[derive(Clone)]
 pub struct Parameters {
@@ -58,6 +59,40 @@ impl Parameters {
             (tensor.planes.get(Role::Scale)?.clone(), tensor.planes.get(Role::ZeroPoint).cloned());
         let whole = Self::find_whole(|role| Ok(tensor.planes.get(role).cloned())).ok()?;
         Some(Self { scale, zero_point, whole, scheme: tensor.encoding.scheme(), stored: true })
+    }
+
+    /// A scale that the user supplies.
+    pub fn bare(scale: Array) -> Self {
+        Self { scale, zero_point: None, whole: None, scheme: None, stored: false }
+    }
+
+    /// Those of a model file. They are per tensor if there is one scale, and else along `axis`, in `block`s if given.
+    pub fn of_model(
+        code: CodeType,
+        scale: Array,
+        zero_point: Option<Array>,
+        axis: i64,
+        block: Option<NonZeroUsize>,
+    ) -> Result<Self> {
+        let (is_one, count) = (scale.header.count() == 1 && block.is_none(), scale.header.count());
+        let shape = if is_one { Vec::new() } else { block.map_or(vec![count], |_| scale.header.shape().into()) };
+        let scheme = Scheme { code, narrow: false, grouping: Grouping::along((!is_one).then_some(axis), block) };
+        let zero_point = zero_point.filter(|_| code.float.is_none()).map(|zeros| zeros.reshaped(&shape)).transpose()?;
+        Ok(Self { zero_point, ..Self::stored(scheme, scale.reshaped(&shape)?) })
+    }
+
+    /// The tensor that `codes` are under parameters that the user supplies, which may be numbers.
+    pub fn attach_given(&self, codes: &Array, grouping: Grouping) -> Result<Tensor> {
+        let scheme =
+            self.scheme(CodeType::filling(codes.header.dtype).filter(|_| self.scheme.is_none()), false, grouping)?;
+        let parameter = self.check_shapes(&codes.header, scheme.grouping, DType::F32)?;
+        let fitted = |array: &Array, dtype: DType| {
+            let array = if self.stored { array.clone() } else { array.converted(dtype) };
+            array.reshaped(parameter.shape())
+        };
+        let zero_point = self.zero_point.as_ref().map(|zeros| fitted(zeros, scheme.code.storage())).transpose()?;
+        Self { scale: fitted(&self.scale, DType::F32)?, zero_point, scheme: Some(scheme), stored: true, ..self.clone() }
+            .attach_to(codes)
     }
 
     /// Stored scales of `scheme`, with no other parameter.
@@ -120,6 +155,11 @@ impl Parameters {
 
     fn files(&self) -> impl Iterator<Item = &Array> {
         [&self.scale].into_iter().chain(&self.zero_point).filter_map(file)
+    }
+
+    /// The type of their codes or, if they do not say, one that holds the usual ones.
+    pub fn implied_codes(&self) -> DType {
+        self.scheme.map_or(DType::I16, |scheme| scheme.code.storage())
     }
 
     pub fn has_double_scale(&self) -> bool {

@@ -72,11 +72,21 @@ impl Array {
 
     /// The axes in a new order: `axes[n]` moves to place `n`.
     pub fn permuted(&self, axes: &[usize]) -> Result<Self> {
-        let (shape, axes) = (self.header.shape().to_vec(), axes.to_vec());
-        let header = Header::new(self.header.dtype, axes.iter().map(|&axis| shape[axis]).collect(), Order::C)?;
-        Ok(self.in_order(Order::C).then(header.clone(), move |engine, data| {
-            Ok(if header.count() > 1 { data.permuted(engine, &shape, &axes)? } else { data }.viewed_as(header.clone()))
+        let header =
+            Header::new(self.header.dtype, axes.iter().map(|&axis| self.header.shape()[axis]).collect(), Order::C)?;
+        let (stored, axes) = self.as_stored(axes);
+        Ok(stored.then(header.clone(), move |engine, data| {
+            let shape = data.header.shape().to_vec();
+            Ok(if data.moves(&axes) { data.permuted(engine, &shape, &axes)? } else { data }.viewed_as(header.clone()))
         }))
+    }
+
+    /// The array in C order without moving an element, and what `axes` are called there.
+    pub fn as_stored(&self, axes: &[usize]) -> (Self, Vec<usize>) {
+        match self.header.order() {
+            Order::C => (self.clone(), axes.into()),
+            Order::Fortran => (self.transposed(), axes.iter().map(|axis| axes.len() - 1 - axis).collect()),
+        }
     }
 
     /// The same elements in C order under another shape.

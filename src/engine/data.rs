@@ -1,7 +1,7 @@
 //! The elements of an open array, wherever they come from. Readers get them little-endian, and aligned unless they waive it.
 
 use super::elements::{InPlace, Mapping};
-use super::reorder::Reordered;
+use super::reorder::{Reordered, scatter};
 use super::{Buffer, CHUNK, Checksum, Elements, Engine, Pass, Phase, Region, Sink, Space, Turn};
 use crate::kernel::{self, Isa, Working, decimal};
 use crate::tensor::{DType, Header, Order, bracketed};
@@ -293,6 +293,22 @@ impl Data {
         }
         let shape = self.header.disk_shape();
         Ok(self.permuted(engine, &shape, &Vec::from_iter((0..shape.len()).rev()))?.viewed_as(header))
+    }
+
+    /// Whether giving its axes, in C order, the order `axes` moves any element.
+    pub(super) fn moves(&self, axes: &[usize]) -> bool {
+        self.header.count() > 0 && !axes.iter().filter(|&&axis| self.header.shape()[axis] > 1).is_sorted()
+    }
+
+    /// Writes what [`Data::permuted`] would give to a sink that takes its pieces in any order, with no spool between.
+    pub fn scatter_permuted(self, engine: &Engine, axes: &[usize], sink: &Sink) -> Result<()> {
+        match &self.source {
+            _ if !self.moves(axes) => self.copy(engine, Phase::Compute, sink),
+            Source::Region(source) if !self.big_endian => {
+                scatter(engine, source, self.header.dtype.size(), self.header.shape(), axes, sink)
+            }
+            _ => self.respooled(engine)?.scatter_permuted(engine, axes, sink),
+        }
     }
 
     /// The elements, taken as a C-order array of `shape`, with axis `axes[n]` moved to place `n`. There must be

@@ -140,6 +140,17 @@ impl Region {
         }
     }
 
+    /// All the bytes, for a parser that needs them in one piece. They are copied only if the file is not mapped.
+    pub fn whole(&self) -> Result<impl AsRef<[u8]> + Send + use<>> {
+        struct Resident(Region);
+        impl AsRef<[u8]> for Resident {
+            fn as_ref(&self) -> &[u8] {
+                self.0.resident().unwrap_or_default()
+            }
+        }
+        Ok(Resident(if self.resident().is_some() { self.clone() } else { self.start(self.len())?.into() }))
+    }
+
     /// A copy of up to `len` bytes from the start, for a parser.
     pub fn start(&self, len: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; len.min(self.len())];

@@ -4,7 +4,7 @@
 //! is reordered in memory and spooled whole, and a reader collects its range from the blocks that it crosses. So
 //! only reads are scattered: they cost less than writes, and do not wait for each other.
 
-use super::{Buffer, CHUNK, Engine, Pass, Phase, Region, Space};
+use super::{Buffer, CHUNK, Engine, Pass, Phase, Region, Sink, Space};
 use crate::kernel::{self, Axis, with_word};
 use anyhow::Result;
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -47,7 +47,8 @@ fn walk(axes: &[Axis], [from, to]: [usize; 2], visit: &mut dyn FnMut([usize; 2])
 }
 
 impl Blocks {
-    fn new(size: usize, shape: &[usize], new_axes: &[usize]) -> Self {
+    /// Blocks for a spool are long in the source, and those that are written where they belong in the target.
+    fn new(size: usize, shape: &[usize], new_axes: &[usize], spooled: bool) -> Self {
         let kept: Vec<usize> = new_axes.iter().rev().copied().filter(|&axis| shape[axis] > 1).collect();
         let (from, to) = (strides(shape, (0..shape.len()).rev()), strides(shape, kept.iter().copied()));
         let axes: Vec<Axis> = kept.iter().map(|&a| Axis { len: shape[a], from: from[a], to: to[a] }).collect();
@@ -58,8 +59,11 @@ impl Blocks {
             let others = sides.iter().product::<usize>() / sides[axis];
             sides[axis] = (volume / others).clamp(sides[axis], axes[axis].len);
         };
-        (0..axes.len()).for_each(|axis| grow(axis, RUN_BYTES / size));
-        source_order.iter().for_each(|&axis| grow(axis, CHUNK / size));
+        let target_order = Vec::from_iter(0..axes.len());
+        let (short, long, volume) =
+            if spooled { (&target_order, &source_order, CHUNK) } else { (&source_order, &target_order, 4 * CHUNK) };
+        short.iter().for_each(|&axis| grow(axis, RUN_BYTES / size));
+        long.iter().for_each(|&axis| grow(axis, volume / size));
         Self { axes, sides, source_order }
     }
 
@@ -124,10 +128,35 @@ impl Blocks {
     }
 }
 
+/// Gives what [`Reordered`] would hold straight to `sink`, a block at a time.
+pub fn scatter(
+    engine: &Engine,
+    source: &Region,
+    size: usize,
+    shape: &[usize],
+    axes: &[usize],
+    sink: &Sink,
+) -> Result<()> {
+    let blocks = Blocks::new(size, shape, axes, false);
+    let count = blocks.grid().product();
+    engine.run(Pass { phase: Phase::Compute, count, size: source.len() / count, chunk: 1 }, |job| {
+        let extents = blocks.extents(job.start);
+        let (moved, lens) =
+            (blocks.reorder(engine, source, size, &extents)?, Vec::from_iter(extents.iter().map(Range::len)));
+        let within = strides(&lens, 0..lens.len());
+        let in_target =
+            (0..lens.len()).map(|axis| Axis { len: lens[axis], from: within[axis], to: blocks.axes[axis].to });
+        let (joined, apart): (Vec<Axis>, Vec<Axis>) = in_target.partition(|axis| axis.from == axis.to);
+        let piece = size * joined.iter().map(|axis| axis.len).product::<usize>();
+        let corner = extents.iter().zip(&blocks.axes).map(|(extent, axis)| extent.start * axis.to).sum();
+        walk(&apart, [0, corner], &mut |[from, to]| sink(to * size, &moved[from * size..][..piece]))
+    })
+}
+
 impl Reordered {
     /// `source`, a C-order array of `shape` that is not empty, with the axis `axes[n]` moved to place `n`.
     pub fn new(engine: &Engine, source: &Region, size: usize, shape: &[usize], axes: &[usize]) -> Result<Self> {
-        let (blocks, spool) = (Blocks::new(size, shape, axes), Space::reserved_spool(source.len() as u64)?);
+        let (blocks, spool) = (Blocks::new(size, shape, axes, true), Space::reserved_spool(source.len() as u64)?);
         let count = blocks.grid().product();
         engine.run(Pass { phase: Phase::Reorder, count, size: source.len() / count, chunk: 1 }, |job| {
             let extents = blocks.extents(job.start);

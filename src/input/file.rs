@@ -33,6 +33,8 @@ pub struct Input {
     pub lone: bool,
     /// Whether it still has every tensor of its file, so that a new version of it may replace that.
     pub whole: bool,
+    /// The parameters of what a model computes, by name.
+    pub activations: Vec<(String, Parameters)>,
     /// What a model's config says that it is quantized with.
     pub method: Option<String>,
     /// Why the parameters beside it were not used.
@@ -71,6 +73,13 @@ fn name_small_floats(entries: &mut [Entry], small: Option<SmallFloat>, is_contai
     Ok(())
 }
 
+/// The type of the codes that the parameters beside `path` are for.
+fn type_beside(engine: &Engine, path: &Path) -> Option<DType> {
+    let beside = Archive::places_beside(path).find(|beside| beside.is_file())?;
+    let region = Region::of_file(engine.files_read.open(&beside, Found::Beside).ok()?, "").ok()?;
+    Some(Archive::read(engine, &region, "").ok()?.parameters.scheme?.code.storage())
+}
+
 impl Input {
     pub fn new(label: String, format: &'static Format, entries: Vec<Entry>, metadata: Metadata) -> Self {
         let is_lone =
@@ -83,6 +92,7 @@ impl Input {
             metadata,
             lone,
             whole: true,
+            activations: Vec::new(),
             method: None,
             stale_params: None,
             beside: None,
@@ -100,7 +110,11 @@ impl Input {
         let label = if standard { "standard input".into() } else { path.display().to_string() };
         let open = || {
             let file = engine.files_read.open(path, Found::Named).context("cannot open it")?;
-            let headerless = reading.headerless.and_then(|options| Some((options, options.format_of(path)?)));
+            let mut options = reading.headerless.cloned().unwrap_or_default();
+            if options.format_of(path).is_some_and(Format::is_decimal) && !standard && !reading.without_params {
+                options.implied = type_beside(engine, path).or(options.implied);
+            }
+            let headerless = options.format_of(path).map(|format| (&options, format));
             // Files such as those of /proc claim a size of 0, and are read like pipes.
             if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
                 return Self::of_stream(engine, file, &label, headerless, reading);
@@ -126,7 +140,9 @@ impl Input {
         headerless: Option<(&Headerless, &'static Format)>,
     ) -> Result<Self> {
         let start = region.start(MAGIC_LEN)?;
-        if let Some((options, format)) = headerless.filter(|_| !LONE.recognizes(&start)) {
+        if let Some((options, format)) = headerless.filter(|(_, format)| {
+            !LONE.recognizes(&start) && !(format.is_decimal() && container::sniff(&start).is_ok())
+        }) {
             return Ok(Self { format, ..Self::of_tensor(options.read(engine, format, region, label)?) });
         }
         let format = container::sniff(&start)?;
@@ -139,7 +155,10 @@ impl Input {
             *codes = attached.context("the parameters behind the codes")?;
         }
         foreign::mark(label, &mut contents.entries);
-        Ok(Self::new(label.into(), format, contents.entries, contents.metadata))
+        Ok(Self {
+            activations: contents.activations,
+            ..Self::new(label.into(), format, contents.entries, contents.metadata)
+        })
     }
 
     fn of_stream(
@@ -214,8 +233,10 @@ impl Input {
 
     /// Gives a flat raw or hex input the shape of `other`, if that has as many elements.
     pub fn take_shape_of(&mut self, other: &Self) -> Result<()> {
+        let other_is_dump = other.format.is_headerless();
         if let ([Entry { tensor: Ok(own), .. }], Ok(other)) = (&mut self.entries[..], other.only())
             && self.format.is_headerless()
+            && (!other_is_dump || own.header.shape().len() < other.header.shape().len())
             && own.header.count() == other.header.count()
         {
             *own = own.elements().reshaped(other.header.shape())?.into();
@@ -266,6 +287,8 @@ impl Input {
     /// Keeps one tensor, as a lone one.
     pub fn pick(&mut self, name: &str) -> Result<()> {
         let Some(index) = self.entries.iter().position(|entry| entry.name == name) else {
+            let is_activation = self.activations.iter().any(|(own, _)| own == name);
+            ensure!(!is_activation, "{}: {name} is an activation, which has parameters but no values", self.label);
             bail!("{}: there is no tensor named {name}; `quantool info` lists them", self.label);
         };
         let tensor = self.entries[index].supported().with_context(|| self.label.clone())?.clone();

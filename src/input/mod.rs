@@ -5,9 +5,11 @@ mod config;
 mod file;
 mod folder;
 mod headerless;
+mod named;
 mod parts;
 
 pub use config::Config;
 pub use file::{Input, Reading};
 pub use folder::{CONFIG, DTYPE_KEYS, Folder, INDEX, QUANTIZATION};
 pub use headerless::Headerless;
+pub use named::split_name;

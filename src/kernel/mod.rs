@@ -21,6 +21,7 @@ mod operand;
 mod peaks;
 mod quantize;
 mod ranges;
+mod requantize;
 pub mod scalar;
 mod small;
 mod sums;
@@ -39,6 +40,7 @@ pub use operand::{Affine, Operand};
 pub use peaks::{FoldingRoom, fold_peaks, keep_finite, kth_highest, merge_peaks};
 pub use quantize::{dequantize, first_overflow, quantize, quantize_to};
 pub use ranges::{best_fractions, derive, total_loss};
+pub use requantize::{Gain, Requantization, ScalingRule};
 pub use small::{FloatRule, is_within};
 pub use sums::{
     Differences, Moments, Products, Tolerance, any_noisier, count_unequal, differences, dot, first_outside, moments,

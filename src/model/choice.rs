@@ -135,7 +135,7 @@ impl<'a> LayerChoice<'a> {
                 faults.add(module, "an embedding or its head, which loaders cannot unpack; --exclude it");
             } else if !unproven && !self.family.is_linear(module) {
                 faults.add(module, "not known to load when quantized; --exclude it, or pass --unproven");
-            } else if let Some(fault) = scheme.fault(tensor.header.shape(), family::is_expert(module)) {
+            } else if let Some(fault) = scheme.fault(tensor.header.shape(), family::is_expert(module) && !unproven) {
                 faults.add(module, fault);
             } else if scheme.code.scale.is_some() && dtype != DType::BF16 {
                 faults.add(

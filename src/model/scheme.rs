@@ -142,8 +142,12 @@ impl WeightScheme {
         if let Some((len, what, step)) = needs.into_iter().find(|(len, _, step)| !len.is_multiple_of(*step)) {
             return Some(format!("its {len} {what} are not a multiple of {step}; change --block, or --exclude it"));
         }
-        let fails = is_expert && (!self.symmetric || (self.activations && self.code.float.is_none()));
-        fails.then(|| "transformers cannot run experts in this scheme; leave out --asymmetric or --activations".into())
+        let fails = !self.symmetric || (self.activations && self.code.float.is_none()) || self.code == CodeType::NVFP4;
+        (is_expert && fails).then(|| {
+            "transformers cannot run experts in nvfp4, with --asymmetric or with --activations int8; choose another \
+             scheme for them with --dtype-for '*.experts.*=int4'"
+                .into()
+        })
     }
 
     /// Loaders cast scales to the model's type, so the codes are made for scales that have it.

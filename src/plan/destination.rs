@@ -1,12 +1,12 @@
 //! The plan for an output file, and for wherever the parameters of its codes go.
 
 use super::{Plan, PlannedFile, Rules};
-use crate::container::{self, ARCHIVE, Entry, Format, Metadata};
+use crate::container::{self, ARCHIVE, Entry, Format, Metadata, WordForm};
 use crate::convention::{Archive, Step, own};
-use crate::encoding::{Packing, Planned, Provenance, Role};
+use crate::encoding::{Packing, Planned, Provenance, Role, pack_words};
 use crate::engine::{Engine, Found, Output, Place, Region};
 use crate::input::Input;
-use crate::tensor::{DType, Header};
+use crate::tensor::{Class, DType, Header, WideWord};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -26,6 +26,8 @@ pub struct Destination {
     pub format: &'static Format,
     pub params: ParamsTo,
     pub pack: bool,
+    /// The memory's word, if values are to share one.
+    pub word: Option<WideWord>,
     /// The most bytes in one file, if the output is to be several.
     pub split_size: Option<u64>,
     /// What identifiers start with, in place of the file's name.
@@ -41,7 +43,7 @@ impl Destination {
     /// The plan for `entries`, which are those of `input`. They are `lone` if no other is known.
     pub fn plan(&self, engine: &Engine, input: &Input, entries: &[Entry], rules: &Rules, lone: bool) -> Result<Plan> {
         let had_params = self.old_params().iter().any(|path| path.is_file());
-        let store = |entry: &Entry, planned| Ok(self.store(&entry.name, lone, planned, had_params));
+        let store = |entry: &Entry, planned| self.in_words(self.store(&entry.name, lone, planned, had_params));
         let steps = rules.steps(engine, &input.label, entries, self.format, store)?;
         self.check(input, &steps)?;
         let mut files = vec![PlannedFile {
@@ -77,7 +79,7 @@ impl Destination {
             own::store(name, lone, planned, inside),
         );
         match scheme {
-            Some(scheme) if archived => Archive::store(&mut step, scheme, 1, Some(self.format)),
+            Some(scheme) if archived => Archive::store(&mut step, scheme, 1, "", Some(self.format)),
             Some(_) if !inside => step.planned.parameters().into_iter().for_each(|role| step.planned.discard(role)),
             _ => {}
         }
@@ -94,6 +96,30 @@ impl Destination {
             step.parts[0].1.header = bytes;
         }
         step
+    }
+
+    /// Puts the elements into words, if the user or the format wants that.
+    fn in_words(&self, mut step: Step) -> Result<Step> {
+        let (form, part) = (self.format.sequence().and_then(|sequence| sequence.words), &mut step.parts[0].1);
+        let own = (form == Some(WordForm::Digits { always: true }))
+            .then(|| WideWord { bits: part.word().bits, high_first: false });
+        let Some(wide) = self.word.or(own) else { return Ok(step) };
+        let (value, form) = (
+            part.word(),
+            form.with_context(|| format!("--word is for memory images, raw and C, and not for {}", self.format))?,
+        );
+        let count = part.header.count().div_ceil(wide.lanes(value)?);
+        let (size, header) = match DType::of(Class::Unsigned, wide.bytes().next_power_of_two()) {
+            _ if form != WordForm::Integers => (wide.bytes(), Header::flat(DType::U8, count * wide.bytes())),
+            Some(integer) => (integer.size(), Header::flat(integer, count)),
+            None => bail!("C has no integer of {} bits; choose a --word of up to 64", wide.bits),
+        };
+        part.words = Some((wide, std::mem::replace(&mut part.header, header.clone())));
+        let big_endian = matches!(form, WordForm::Digits { .. });
+        step.planned.rewrite(Role::Elements, header.clone(), move |values| {
+            pack_words(&values, value, wide, header.clone(), size, big_endian)
+        });
+        Ok(step)
     }
 
     fn packing(&self, planned: &Planned) -> Option<Packing> {
@@ -128,6 +154,7 @@ impl Destination {
         }
         let quantized = !codes.is_empty() || blocks.is_some();
         ensure!(self.params != ParamsTo::Nowhere || quantized, "{label}: --bare needs quantized input");
+        ensure!(!self.pack || self.word.is_none(), "--pack is --word 8; leave out one of the two");
         let packable = matches!(codes[..], [codes] if self.packing(codes).is_some());
         ensure!(!self.pack || packable, "--pack needs raw output and codes of 2 or 4 bits");
         Ok(())

@@ -3,10 +3,14 @@
 
 use super::writer::{FileWriter, PartWriter};
 use crate::container::{Margins, Part, Piece, Sequence};
+use crate::encoding::Role;
 use crate::engine::{Data, Engine, Output, Phase, Space, Turn, lock};
 use anyhow::Result;
 use crc32fast::Hasher;
 use std::sync::Mutex;
+
+/// The most scales that anything is derived from, since they are held together for that.
+const MOST_DERIVED: usize = 1 << 16;
 
 pub(super) struct SequenceWriter<'a> {
     sequence: &'a Sequence,
@@ -116,13 +120,21 @@ impl PartWriter for InTurn<'_> {
     }
 
     fn finish(mut self: Box<Self>, engine: &Engine) -> Result<()> {
+        let mut derived = None;
         if let Some(spool) = self.spool.take() {
             let data = Data::new(self.part.header.clone(), self.part.name.as_str().into(), spool.into_region()?, false);
             data.copy(engine, Phase::Commit, &|offset, bytes| self.write(engine, offset, bytes))?;
+            let (count, is_scale) = (data.header.count(), self.part.role == Role::Scale);
+            if let Some(source_code) =
+                self.file.sequence.source_code.as_ref().filter(|_| is_scale && count <= MOST_DERIVED)
+            {
+                derived = (source_code.derived)(self.part, self.file.stem, &data.to_vec(engine, count)?);
+            }
         }
         if self.part.header.count() == 0 {
             self.file.append(&self.margins.before)?;
         }
-        self.file.append(&self.margins.after)
+        self.file.append(&self.margins.after)?;
+        self.file.append(derived.unwrap_or_default().as_bytes())
     }
 }

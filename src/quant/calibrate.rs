@@ -10,12 +10,19 @@ use crate::kernel::with_real;
 use crate::plan::{Plan, PlannedFile};
 use crate::tensor::{DType, Groups, Order, Spread};
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 impl Quantizer {
-    /// The plan for the archive `path`, with one set of parameters for all of `tensors`.
-    pub fn calibration(&self, tensors: &[Tensor], path: &Path) -> Result<Plan> {
+    /// The plan for the archive `path`. Each list of tensors gets one set of parameters, with its prefix.
+    pub fn calibration(&self, sets: &BTreeMap<String, Vec<Tensor>>, path: &Path) -> Result<Plan> {
+        let steps =
+            sets.iter().map(|(prefix, tensors)| self.calibration_step(prefix, tensors)).collect::<Result<_>>()?;
+        Ok(Plan { files: vec![PlannedFile::new(path, ARCHIVE, Metadata::default())], steps })
+    }
+
+    fn calibration_step(&self, prefix: &str, tensors: &[Tensor]) -> Result<Step> {
         let (Scaling::Derived(derivation), [first, ..]) = (&self.scaling, tensors) else {
             bail!("there is nothing to derive")
         };
@@ -65,7 +72,7 @@ impl Quantizer {
             bytes: tensors.iter().map(|tensor| tensor.header.bytes()).sum(),
             ..Step::new("parameters", planned)
         };
-        Archive::store(&mut step, self.scheme, 0, None);
-        Ok(Plan { files: vec![PlannedFile::new(path, ARCHIVE, Metadata::default())], steps: vec![step] })
+        Archive::store(&mut step, self.scheme, 0, prefix, None);
+        Ok(step)
     }
 }

@@ -13,6 +13,7 @@ mod long_groups;
 mod mixed;
 mod quantize;
 mod ranges;
+mod requantize;
 mod runtime;
 mod settings;
 mod shrink;
@@ -20,5 +21,6 @@ mod two_pass;
 
 pub use importance::Importance;
 pub use mixed::{Mixed, Override};
+pub use requantize::{Channels, KERNELS, Ratio, Requantizer};
 pub use runtime::{RUNTIMES, Runtime, Style};
 pub use settings::{Calibration, Derivation, Overflow, Quantizer, Request, Scaling};

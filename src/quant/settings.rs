@@ -151,6 +151,15 @@ impl Request {
         let (Self { zero_point_first, overflow, saturate: admit_nan, seed, .. }, wrap) = (self.clone(), self.wraps());
         let rule = Arithmetic { lo, hi, mode: self.mode.unwrap_or(mode), multiply, zero_point_first, wrap, admit_nan };
         let single = (self.like.is_some() || scheme.code.scale.is_some()).then_some(Precision::Single);
+        // ONNX Runtime's quantizer divides a bias in float64, by a scale that it keeps in float32.
+        let is_bias = self.like.is_some_and(|runtime| runtime.name == "onnx") && scheme.code.bits() > 16;
+        let (single, scaling) = match scaling {
+            Scaling::Given(mut given) if is_bias => {
+                given.scale = given.scale.converted(DType::F32);
+                (Some(Precision::Double), Scaling::Given(given))
+            }
+            scaling => (single, scaling),
+        };
         let (precision, importance, siblings) = (self.precision.or(single), self.importance, Vec::new());
         Ok(Quantizer {
             scheme,

@@ -1,5 +1,6 @@
 //! The kinds of arithmetic that `explain` tries and `vectors` separates.
 
+use super::verdict::Story;
 use crate::kernel::scalar::{Arithmetic, Rounding};
 use crate::quant::{RUNTIMES, Runtime};
 use crate::tensor::CodeType;
@@ -44,8 +45,19 @@ impl Candidate {
         Arithmetic { lo, hi, mode, multiply, zero_point_first, wrap: ends == Ends::Wrap, admit_nan: false }
     }
 
-    /// The options that make `quantize` do this.
-    pub fn flags(self) -> Vec<&'static str> {
+    pub(super) fn story(self, code: CodeType) -> Story {
+        let scaling = if self.reciprocal { "multiplies by 1/scale" } else { "divides by the scale" };
+        let offset = if self.zero_point_first { "adds the zero point, " } else { "" };
+        let ends = match self.ends {
+            Ends::Full => "saturates",
+            Ends::Narrow => "saturates, sparing the lowest code",
+            Ends::Wrap => "wraps around",
+        };
+        let sentence = format!("{scaling}, {offset}rounds {}, and {ends}", self.mode.meaning());
+        Story { flags: self.flags(), sentence, runtimes: self.runtimes(code).map(|runtime| runtime.name).collect() }
+    }
+
+    fn flags(self) -> Vec<&'static str> {
         let mut flags = vec!["--round", self.mode.name()];
         flags.extend(self.reciprocal.then_some("--reciprocal"));
         flags.extend(self.zero_point_first.then_some("--zero-point-first"));
@@ -57,7 +69,7 @@ impl Candidate {
         flags
     }
 
-    pub fn runtimes(self, code: CodeType) -> impl Iterator<Item = &'static Runtime> {
+    fn runtimes(self, code: CodeType) -> impl Iterator<Item = &'static Runtime> {
         let plain = !self.zero_point_first && self.ends == Ends::Full;
         let covering = RUNTIMES.iter().filter(move |runtime| code.float.is_none() || runtime.takes_given_floats());
         covering.filter(move |runtime| plain && runtime.given == Some((self.mode, self.reciprocal)))

@@ -77,7 +77,7 @@ pub fn compare(
     })
 }
 
-fn compare_tensors(
+pub(super) fn compare_tensors(
     engine: &Engine,
     [a, b]: [&Tensor; 2],
     criterion: Criterion,

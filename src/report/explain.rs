@@ -1,30 +1,14 @@
 //! `explain`: which arithmetic turned these values into these codes?
 
 use super::Candidate;
+use super::verdict::{Explanation, Verdict};
 use crate::encoding::{Expansion, Parameters, Table};
 use crate::engine::{Array, Buffer, Data, Elements, Engine, Pass, Phase};
 use crate::kernel::{self, TILE, Working, decimal, pieces, with_real, with_word};
-use crate::tensor::{CodeType, DType, Precision, Scheme, Spread};
+use crate::tensor::{DType, Precision, Scheme, Spread};
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use std::ops::Range;
-
-#[derive(Clone)]
-pub struct Verdict {
-    pub candidate: Candidate,
-    pub mismatches: usize,
-    /// The first mismatch: its index, then the value, this candidate's code and the actual one.
-    pub example: Option<(Vec<usize>, [String; 3])>,
-    /// Whether these parameters make it the very same arithmetic as a simpler candidate.
-    pub redundant: bool,
-}
-
-pub struct Explanation {
-    pub count: usize,
-    pub code: CodeType,
-    /// Best first.
-    pub verdicts: Vec<Verdict>,
-}
 
 pub fn explain(
     engine: &Engine,
@@ -49,7 +33,7 @@ pub fn explain(
         })?
     });
     verdicts.sort_by_key(|verdict| verdict.mismatches);
-    Ok(Explanation { count: x.header.count(), code: scheme.code, verdicts })
+    Ok(Explanation { count: x.header.count(), verdicts })
 }
 
 struct Trial<'a, T> {
@@ -68,18 +52,19 @@ impl<T: Working> Trial<'_, T> {
         let exact_reciprocal =
             scales.iter().all(|&scale| scale == scale.power_of_two_above() && scale >= T::LEAST_NORMAL);
         let no_offset = zero.iter().all(|&zero| zero == T::ZERO);
-        let untried = |candidate: Candidate| {
+        let untried = |candidate: &Candidate| {
             let redundant = (candidate.reciprocal && exact_reciprocal) || (candidate.zero_point_first && no_offset);
-            Verdict { candidate, mismatches: 0, example: None, redundant }
+            Verdict { story: candidate.story(self.scheme.code), mismatches: 0, example: None, redundant }
         };
         let least = zero.iter().fold(f64::INFINITY, |least, zero| least.min(zero.wide()));
-        let fresh: Vec<Verdict> = Candidate::all(self.scheme.code, least).into_iter().map(untried).collect();
+        let candidates = Candidate::all(self.scheme.code, least);
+        let fresh: Vec<Verdict> = candidates.iter().map(untried).collect();
         let mut all = fresh.clone();
         let of_chunk = |chunk: Range<usize>| {
             let mut verdicts = fresh.clone();
             self.x.visit_as(self.engine, chunk.clone(), |x| {
                 self.codes.visit_elements(self.engine, chunk.clone(), |codes| {
-                    self.try_all(chunk.clone(), x, codes, &mut verdicts)
+                    self.try_all(chunk.clone(), x, codes, &candidates, &mut verdicts)
                 })
             })?;
             Ok(verdicts)
@@ -93,7 +78,14 @@ impl<T: Working> Trial<'_, T> {
         Ok(all)
     }
 
-    fn try_all(&self, chunk: Range<usize>, x: &[T], mut codes: Elements, verdicts: &mut [Verdict]) -> Result<()> {
+    fn try_all(
+        &self,
+        chunk: Range<usize>,
+        x: &[T],
+        mut codes: Elements,
+        candidates: &[Candidate],
+        verdicts: &mut [Verdict],
+    ) -> Result<()> {
         let (isa, stored, storage) = (self.engine.isa, self.codes.header.dtype, self.scheme.code.storage());
         let (mut divisors, mut multipliers) = (Expansion::new(TILE), Expansion::new(TILE));
         let (mut actual, mut ours) = (Buffer::new(TILE * storage.size()), Buffer::new(TILE * storage.size()));
@@ -108,8 +100,8 @@ impl<T: Working> Trial<'_, T> {
             self.codes.convert_checked(isa, tile.start, stored, codes.get(&tile), storage, actual)?;
             let dividing = divisors.of(isa, self.dividing, &self.spread, &tile);
             let multiplying = multipliers.of(isa, self.multiplying, &self.spread, &tile);
-            for verdict in &mut *verdicts {
-                let rule = verdict.candidate.rule(self.scheme.code);
+            for (candidate, verdict) in candidates.iter().zip(&mut *verdicts) {
+                let rule = candidate.rule(self.scheme.code);
                 let params = if rule.multiply { multiplying } else { dividing };
                 let coded = kernel::quantize_to(isa, self.scheme.code, &rule, cast_slice(x), params, ours);
                 let unequal = with_word!(storage.size(), Word => {

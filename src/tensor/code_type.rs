@@ -116,6 +116,30 @@ pub struct WordType {
     pub bits: u32,
 }
 
+/// A memory's word, which holds as many values in a row as fit. Any bits that are left over are the highest, and 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WideWord {
+    pub bits: u32,
+    /// Whether the first value has the highest bits, and not the lowest.
+    pub high_first: bool,
+}
+
+impl WideWord {
+    pub fn bytes(self) -> usize {
+        self.bits.div_ceil(8) as usize
+    }
+
+    pub fn lanes(self, value: WordType) -> Result<usize> {
+        ensure!(self.bits >= value.bits, "a word of {} bits has no room for a value of {}", self.bits, value.bits);
+        Ok((self.bits / value.bits) as usize)
+    }
+
+    /// The lowest bit of the value `lane`, of `lanes`.
+    pub fn offset(self, value: WordType, lane: usize, lanes: usize) -> usize {
+        (if self.high_first { lanes - 1 - lane } else { lane }) * value.bits as usize
+    }
+}
+
 impl WordType {
     pub fn filling(storage: DType) -> Self {
         let bits = match storage {

@@ -67,6 +67,16 @@ impl Grouping {
 }
 
 impl Groups {
+    /// What a user would ask for to get these.
+    pub fn grouping(self) -> Grouping {
+        match self {
+            Self::Tensor => Grouping::default(),
+            Self::Axis(axis) => Grouping::along(Some(axis as i64), None),
+            Self::Block { axis, size } => Grouping::along(Some(axis as i64), Some(size)),
+            Self::Patch([rows, columns]) => Grouping { axis: None, block: Some(columns), block_rows: Some(rows) },
+        }
+    }
+
     /// The header of a parameter of `tensor`, in ONNX's shape and the tensor's own order.
     pub fn parameter(self, tensor: &Header, dtype: DType) -> Header {
         let mut shape = tensor.shape().to_vec();

@@ -9,7 +9,7 @@ mod small_float;
 mod spread;
 
 pub use block_type::BlockType;
-pub use code_type::{CodeType, WordType};
+pub use code_type::{CodeType, WideWord, WordType};
 pub use dtype::{Class, DType, Precision};
 pub use groups::{Grouping, Groups, Scheme};
 pub use header::{Header, MAX_DIMENSIONS, Order, bracketed, broadcast};

@@ -1,12 +1,13 @@
 //! How inputs are read, and which of their tensors count.
 
-use super::names::one_format;
+use super::names::{one_format, one_of};
 use crate::container::{Entry, Format};
 use crate::engine::{Engine, STANDARD};
-use crate::input::{Folder, Headerless, Input, Reading};
+use crate::input::{Headerless, Input, Reading, split_name};
 use crate::plan::Selection;
-use crate::tensor::{CodeType, DType, WordType};
+use crate::tensor::{CodeType, DType, WideWord, WordType};
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::TypedValueParser;
 use std::fmt;
 use std::io::IsTerminal;
 use std::path::Path;
@@ -35,18 +36,27 @@ fn word_type(text: &str) -> Result<WordType> {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Raw and hex input")]
+#[command(next_help_heading = "Raw, text and memory image input")]
 pub struct InputOptions {
-    /// The format, where the extension (.bin .raw .hex .mem) does not tell it
-    #[arg(long, value_name = "FORMAT", ignore_case = true, requires = "input_dtype")]
-    #[arg(value_parser = one_format(Format::is_headerless))]
+    /// The format, where the extension does not tell it
+    #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = one_format(Format::is_headerless))]
     input_format: Option<&'static Format>,
-    /// The type of each value or word, such as float32, int12 or e4m3; also the small float in a .npy of bytes
-    #[arg(long, value_name = "TYPE", value_parser = word_type)]
-    input_dtype: Option<WordType>,
-    /// The shape, such as 3,4 [default: flat, or that of the other input]
-    #[arg(long, requires = "input_dtype", value_parser = shape)]
+    /// The type of each value, such as float32, int12 or e4m3, or A,B for two inputs
+    #[arg(long, value_name = "TYPE", value_parser = word_type, value_delimiter = ',')]
+    input_dtype: Vec<WordType>,
+    /// The shape, such as 3,4 [default: that of the other input, or of the text's rows, else flat]
+    #[arg(long, value_parser = shape)]
     shape: Option<Shape>,
+    /// The width of words that each hold several values
+    #[arg(long, value_name = "BITS", requires = "input_dtype", value_parser = word_bits())]
+    pub input_word: Option<u32>,
+    /// Which end of a word has its first value, in and out [default: low]
+    #[arg(long, value_name = "END", ignore_case = true, value_parser = one_of([(false, "low", ""), (true, "high", "")]))]
+    pub lanes: Option<bool>,
+}
+
+pub(super) fn word_bits() -> impl TypedValueParser<Value = u32> {
+    clap::value_parser!(u32).range(1..=65536)
 }
 
 #[derive(clap::Args)]
@@ -100,6 +110,8 @@ pub struct Opened<'a> {
     pub without_params: bool,
     /// Whether parameters that do not fit are an error, and not just a warning.
     pub needs_params: bool,
+    /// The type of the first and of the second input, if that is decimal text with no other.
+    pub implied: [Option<DType>; 2],
 }
 
 impl TensorName {
@@ -110,12 +122,16 @@ impl TensorName {
 
 impl InputOptions {
     pub fn is_default(&self) -> bool {
-        self.input_dtype.is_none()
+        self.input_dtype.is_empty() && self.input_format.is_none() && self.shape.is_none()
     }
 
-    /// The code type that `--input-dtype` names, if it does.
-    pub fn code_type(&self) -> Option<CodeType> {
-        self.input_dtype?.code_type()
+    fn word(&self, input: usize) -> Option<WordType> {
+        self.input_dtype.get(input).or(self.input_dtype.last()).copied()
+    }
+
+    /// The code type that `--input-dtype` names for the input of this index, if it does.
+    pub fn code_type(&self, input: usize) -> Option<CodeType> {
+        self.word(input)?.code_type()
     }
 
     pub fn open(&self, engine: &Engine, path: &Path, how: Opened) -> Result<Input> {
@@ -127,33 +143,51 @@ impl InputOptions {
         let standard = paths.iter().filter(|&&path| path == Path::new(STANDARD)).count();
         ensure!(standard < 2, "only one input can be standard input");
         ensure!(standard == 0 || !std::io::stdin().is_terminal(), NoInput);
-        let shape = self.shape.clone().map(|shape| shape.0);
-        let headerless = self.input_dtype.map(|word| Headerless { word, format: self.input_format, shape });
-        let (small, Opened { streaming, without_params, .. }) =
-            (self.input_dtype.and_then(|word| word.storage.small()), how);
-        let reading = Reading { headerless: headerless.as_ref(), streaming, without_params, small };
-        let (mut inputs, mut any_headerless) = (Vec::new(), false);
-        for path in paths {
-            let mut input =
-                if path.is_dir() { Folder::open(engine, path)?.input } else { Input::open(engine, path, reading)? };
+        let (types, count) = (self.input_dtype.len(), paths.len());
+        ensure!(types <= 1 || types == count, "--input-dtype names {types} types for {count} inputs");
+        let wide = self.input_word.map(|bits| WideWord { bits, high_first: self.lanes == Some(true) });
+        let shared = Headerless {
+            wide,
+            format: self.input_format,
+            shape: self.shape.clone().map(|shape| shape.0),
+            ..Headerless::default()
+        };
+        // Text comes last, since the other side of a comparison implies its type.
+        let mut order = Vec::from_iter(0..count);
+        order.sort_by_key(|&index| shared.format_of(split_name(paths[index]).0).is_some_and(Format::is_decimal));
+        let (mut opened, mut any_headerless): (Vec<(usize, Input)>, bool) = (Vec::new(), false);
+        for index in order {
+            let other = opened.first().filter(|_| same_shape).and_then(|(_, other)| other.only().ok());
+            let (word, implied) =
+                (self.word(index), how.implied[index.min(1)].or(other.map(|other| other.header.dtype)));
+            let (headerless, small) =
+                (Headerless { word, implied, ..shared.clone() }, word.and_then(|word| word.storage.small()));
+            let Opened { streaming, without_params, .. } = how;
+            let mut input = Input::open_named(
+                engine,
+                paths[index],
+                Reading { headerless: Some(&headerless), streaming, without_params, small },
+            )?;
             let is_named = |entry: &Entry| small.is_some() && entry.is(|tensor| tensor.header.dtype.small() == small);
             any_headerless |= input.format.is_headerless() || input.entries.iter().any(is_named);
             // Among several inputs, the name is for those that have names.
-            if let Some(name) = how.tensor.filter(|_| !input.lone || paths.len() == 1) {
+            if let Some(name) = how.tensor.filter(|_| !input.lone || count == 1) {
                 input.pick(name)?;
             }
-            inputs.push(input);
+            opened.push((index, input));
         }
         ensure!(
-            any_headerless || headerless.is_none(),
-            "--input-dtype is for raw and hex input; if this is such, add --input-format"
+            any_headerless || self.is_default(),
+            "--input-dtype and --shape are for raw, hex and text input; if this is such, add --input-format"
         );
+        opened.sort_by_key(|(index, _)| *index);
+        let mut inputs = Vec::from_iter(opened.into_iter().map(|(_, input)| input));
         if let [a, b] = &mut inputs[..]
             && same_shape
             && self.shape.is_none()
         {
-            a.take_shape_of(b)?;
             b.take_shape_of(a)?;
+            a.take_shape_of(b)?;
         }
         for input in &mut inputs {
             input.attach_params();

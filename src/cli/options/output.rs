@@ -1,10 +1,12 @@
 //! Where results go.
 
+use super::input::word_bits;
 use super::names::one_format;
-use crate::container::{self, Format, LONE};
+use crate::container::{self, ARCHIVE, Format, LONE};
 use crate::engine::{Place, STANDARD};
 use crate::input::Input;
 use crate::plan::{Destination, ParamsTo};
+use crate::tensor::WideWord;
 use anyhow::{Context, Result, ensure};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -21,6 +23,9 @@ pub struct OutputOptions {
     /// What the identifiers of a C header start with [default: the file's name]
     #[arg(long)]
     pub name: Option<String>,
+    /// Put values side by side in words of this width, in a memory image, raw or C
+    #[arg(long, value_name = "BITS", value_parser = word_bits())]
+    pub word: Option<u32>,
     /// List what would happen to each tensor, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -81,7 +86,11 @@ impl OutputOptions {
     }
 
     pub fn format_for(&self, input: &Input) -> Result<&'static Format> {
-        Ok(self.known()?.unwrap_or(if input.format.is_container() { input.format } else { LONE }))
+        Ok(self.known()?.unwrap_or(match input.format {
+            format if !format.is_container() => LONE,
+            format if format.writer.is_none() => ARCHIVE,
+            format => format,
+        }))
     }
 
     /// Whether the result is for a person to look at, and so is shown as text.
@@ -89,7 +98,13 @@ impl OutputOptions {
         self.output.is_none() && !self.format.is_some_and(Format::is_text) && std::io::stdout().is_terminal()
     }
 
-    pub fn destination(&self, input: &Input, params: &ParamsOutput, inputs: &[&Path]) -> Result<Destination> {
+    pub fn destination(
+        &self,
+        input: &Input,
+        params: &ParamsOutput,
+        inputs: &[&Path],
+        high_first: bool,
+    ) -> Result<Destination> {
         ensure!(
             self.asked()?.is_none() || self.dry_run || !self.is_shown(),
             "that --format is binary; add -o FILE, or redirect the output"
@@ -102,6 +117,7 @@ impl OutputOptions {
                 .clone()
                 .map_or(if params.bare { ParamsTo::Nowhere } else { ParamsTo::Codes }, ParamsTo::File),
             pack: params.pack,
+            word: self.word.map(|bits| WideWord { bits, high_first }),
             split_size: self.split_size,
             name: self.name.clone(),
             inputs: inputs.iter().map(PathBuf::from).collect(),

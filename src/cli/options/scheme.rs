@@ -1,20 +1,14 @@
 //! The options that describe a quantization.
 
 use super::names::one_of;
-use crate::convention::Archive;
-use crate::encoding::Parameters;
-use crate::engine::Engine;
-use crate::input::{Input, Reading};
 use crate::kernel::MxRule;
 use crate::kernel::scalar::Rounding;
 use crate::model::gguf::Preset;
 use crate::quant::{Calibration, Overflow, RUNTIMES, Request, Runtime};
 use crate::tensor::{CodeType, Grouping, Precision};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::builder::TypedValueParser;
-use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 
 pub fn precision() -> impl TypedValueParser<Value = Precision> {
     one_of([(Precision::Single, "single", ""), (Precision::Double, "double", "")])
@@ -60,57 +54,6 @@ impl GroupOptions {
             block: self.block.map(|(_, columns)| columns),
             block_rows: self.block.and_then(|(rows, _)| rows),
         }
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Given parameters")]
-pub struct GivenOptions {
-    /// A number, a fraction such as 1/255, or a .npy file with a scale per group
-    #[arg(long, allow_hyphen_values = true, group = "given")]
-    scale: Option<OsString>,
-    /// A scale of 2^-F
-    #[arg(long, value_name = "F", allow_negative_numbers = true, group = "given")]
-    frac_bits: Option<i16>,
-    /// A parameters archive, which also brings the code type, its range and the groups
-    #[arg(long, value_name = "FILE", group = "given")]
-    params: Option<PathBuf>,
-    /// A number, or a .npy file with one per group [default: 0]
-    #[arg(long, allow_hyphen_values = true, requires = "given", conflicts_with = "params")]
-    zero_point: Option<OsString>,
-}
-
-fn number(text: &str) -> Option<f64> {
-    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
-    Some(numerator.trim().parse::<f64>().ok()? / denominator.trim().parse::<f64>().ok()?)
-}
-
-impl GivenOptions {
-    pub fn load(&self, engine: &Engine) -> Result<Option<Parameters>> {
-        let open = |path: &Path| {
-            let mut input = Input::open(engine, path, Reading::default())?;
-            input.attach_params();
-            anyhow::Ok(input)
-        };
-        if let Some(path) = &self.params {
-            let read = open(path).and_then(|input| Archive::of_entries(engine, &input.entries).context(input.label));
-            return Ok(Some(read.context("--params")?.parameters));
-        }
-        let value = |text: &OsString, option: &str| match text.to_str().and_then(number) {
-            Some(number) => Ok(Parameters::number(number)),
-            None => {
-                let tensor = open(text.as_ref()).and_then(|input| input.only().cloned());
-                let tensor = tensor.with_context(|| format!("{option} takes a number or a .npy file"))?;
-                tensor.plain().cloned()
-            }
-        };
-        let scale = match (&self.scale, self.frac_bits) {
-            (Some(text), _) => value(text, "--scale")?,
-            (_, Some(bits)) => Parameters::number(0.5_f64.powi(bits.into())),
-            _ => return Ok(None),
-        };
-        let zero_point = self.zero_point.as_ref().map(|text| value(text, "--zero-point")).transpose()?;
-        Ok(Some(Parameters { scale, zero_point, whole: None, scheme: None, stored: false }))
     }
 }
 

@@ -93,7 +93,7 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
     }
     let excess = data.len().saturating_sub(end.next_multiple_of(alignment));
     ensure!(excess == 0, "{excess} bytes follow the last tensor");
-    Ok(Contents { entries, metadata, notes: notes.iter().map(note).collect(), trailer: None })
+    Ok(Contents { entries, metadata, notes: notes.iter().map(note).collect(), ..Contents::default() })
 }
 
 /// Unless the type is unknown, in which case the tensor reaches to the next.

@@ -1,0 +1,68 @@
+//! `transpose`, `reshape`, `slice` and `pad`.
+
+use super::job::Files;
+use super::options::ParamsOutput;
+use crate::engine::{Engine, Place};
+use crate::layout::{Layout, Move};
+use anyhow::{Result, ensure};
+
+pub const TRANSPOSE_EXAMPLES: &str = "Examples:
+  quantool transpose 1,0 x.npy -o t.npy
+  quantool reshape 1,4,4,64 x.npy | quantool transpose nchw:nhwc -o nhwc.npy";
+pub const RESHAPE_EXAMPLES: &str = "Examples:\n  quantool reshape 32,-1 x.npy -o y.npy";
+pub const SLICE_EXAMPLES: &str = "Examples:\n  quantool slice '::2,-9:-1' x.npy -o y.npy";
+pub const PAD_EXAMPLES: &str = "Examples:\n  quantool pad 0,0:3 x.npy --value -1 -o y.npy";
+
+#[derive(clap::Args)]
+pub struct Moved {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    params: ParamsOutput,
+}
+
+/// Declares the options of a subcommand whose first argument is a layout.
+macro_rules! layout_args {
+    ($name:ident, $value:literal, $parser:ident, $help:literal) => {
+        #[derive(clap::Args)]
+        pub struct $name {
+            #[arg(value_name = $value, help = $help, allow_hyphen_values = true, value_parser = Layout::$parser)]
+            pub layout: Layout,
+            #[command(flatten)]
+            pub moved: Moved,
+        }
+    };
+}
+layout_args!(TransposeArgs, "AXES", parse_transpose, "The old axis for each new place, or letters such as nchw:nhwc");
+layout_args!(ReshapeArgs, "LENGTHS", parse_reshape, "The new shape, in which one length may be -1");
+layout_args!(SliceArgs, "INDICES", parse_slice, "An index or START:STOP:STEP for each axis, and perhaps ...");
+layout_args!(Widths, "WIDTHS", parse_pad, "For each axis or for all, one width for both ends, or BEFORE:AFTER");
+
+#[derive(clap::Args)]
+pub struct PadArgs {
+    /// What to pad with [default: 0, or the zero point of codes]
+    #[arg(long, allow_hyphen_values = true)]
+    value: Option<f64>,
+    #[command(flatten)]
+    widths: Widths,
+}
+
+impl PadArgs {
+    pub fn run(self, engine: &Engine) -> Result<()> {
+        let Widths { mut layout, moved } = self.widths;
+        if let Layout::Pad(_, value) = &mut layout {
+            *value = self.value;
+        }
+        moved.run(engine, layout)
+    }
+}
+
+impl Moved {
+    pub fn run(self, engine: &Engine, layout: Layout) -> Result<()> {
+        let (Files { input: path, io }, input) = (&self.files, self.files.open(engine, true)?);
+        ensure!(!input.entries.is_empty(), "{}: it holds no tensor", input.label);
+        let is_file = io.writer.output.as_deref().is_some_and(|path| Place::new(path).is_file());
+        let scatters = is_file && !io.writer.format_for(&input)?.is_text();
+        io.job(&self.params, &[path])?.run(engine, input, Move { layout, scatters }).map(drop)
+    }
+}
