@@ -15,7 +15,7 @@ use quantool::model::{Conversion, WeightScheme};
 use quantool::plan::{Selection, Transform};
 use quantool::quant::Importance;
 use quantool::quant::{Mixed, Request};
-use quantool::tensor::{DType, Order, WordType};
+use quantool::tensor::{DType, Order, WideWord, WordType};
 use std::alloc::{GlobalAlloc, System};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant, SystemTime};
@@ -184,6 +184,29 @@ fn gguf_models_and_importance() {
         let outcome = plan();
         sandbox.write(names[index], &samples[index]);
         outcome
+    });
+}
+
+#[test]
+fn tflite_and_onnx() {
+    fuzz_files(&["kinds/layer.tflite", "kinds/layer.onnx", "format-2/mxfp6.npz", "format-2/blocks.safetensors"]);
+}
+
+#[test]
+fn text_and_memory_images() {
+    let samples = [
+        ("x.csv", "a;b\r\n1,5;\"-2\"\r\n# c\n3e2;4\n"),
+        ("x.txt", "[[1, 2, 3],\n [4, 5, 6]] // d\n"),
+        ("x.memb", "0101 /* a */ @1 1_1\n"),
+        ("x.coe", "memory_initialization_radix=10;\nmemory_initialization_vector=1,-2 3;"),
+        ("x.mif", "WIDTH=24;DEPTH=4;CONTENT BEGIN 0:1 2; [2..3]:ff; END;"),
+    ];
+    fuzz(&samples.map(|(_, text)| text.into()), |engine, index, bytes| {
+        let (format, storage) =
+            (container::of_extension(samples[index].0.as_ref()).unwrap(), [DType::I8, DType::F16][bytes.len() % 2]);
+        let wide = (index > 1).then_some(WideWord { bits: 24, high_first: false });
+        let options = Headerless { word: Some(WordType::filling(storage)), wide, ..Headerless::default() };
+        read_all(engine, &Input::of_region(engine, bytes.into(), "mutant", Some((&options, format)))?)
     });
 }
 

@@ -30,7 +30,8 @@ impl Folding {
         describe: impl Fn(&'a T) -> (&'a str, K),
     ) -> Vec<Fold<'a, T>> {
         let folds = !self.all && items.len() > SCREEN && std::io::stdout().is_terminal();
-        let (mut all, mut places): (Vec<Fold<T>>, HashMap<(String, K), usize>) = Default::default();
+        let mut all: Vec<Fold<T>> = Vec::new();
+        let mut places: HashMap<(String, K), usize> = HashMap::new();
         for item in items {
             let (name, key) = describe(item);
             let kind =

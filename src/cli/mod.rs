@@ -7,6 +7,7 @@ mod dequantize;
 mod explain;
 mod extremum;
 mod fold;
+mod help;
 mod info;
 mod job;
 mod keys;
@@ -26,6 +27,8 @@ mod version;
 use crate::engine::os;
 use crate::kernel::scalar::{Extremum, Rounding};
 use anyhow::{Error, Result, ensure};
+use clap::builder::StyledStr;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use options::Machine;
 use std::io::{self, Write};
@@ -34,7 +37,7 @@ use std::process::ExitCode;
 const EXAMPLES: &str = "Examples:
   quantool quantize x.npy -o q.npy
   cat x.npy | quantool fmax 0 | quantool quantize --round even | quantool dequantize > y.npy
-  quantool compare x.npy q.npy --min-sqnr 30";
+  quantool quantize model/ --dtype Q8_0 -o model.gguf";
 
 const CONVENTIONS: &str = "A missing file, or -, is standard input or output.
 
@@ -42,7 +45,7 @@ Exit status: 0 done; 1 the answer is no (compare, explain, version --has); 2 tro
 
 /// Quantize and transform tensors: exact, and as fast as the bytes can move
 ///
-/// It reads .npy, .npz and .safetensors files, model folders, raw and hex, and also writes text and C headers. Its
+/// It shrinks models for llama.cpp, vLLM and transformers, and finds out why a device's codes differ from yours. Its
 /// results have the same bits on every CPU, and an output file appears whole or not at all.
 #[derive(Parser)]
 #[command(name = "quantool", version = version::LINE, before_help = EXAMPLES, after_help = CONVENTIONS)]
@@ -58,7 +61,7 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Turn values into integer codes and their parameters
+    /// Turn values, or a whole model, into codes and their parameters
     ///
     /// A code is clamp(round(x / scale) + zero_point). Unless they are given, the scale and the zero point follow from
     /// the range of each group. They are kept inside a container, beside any other file as OUT.params.npz, and behind
@@ -132,6 +135,7 @@ enum Command {
     /// Find the arithmetic that turned values into codes
     ///
     /// It tries each rounding mode, order of operations and range, and prints the options of quantize that match best.
+    /// Given a layer's scales, it tries the rules of requantize instead.
     /// It exits 0 if they match exactly, and otherwise 1.
     #[command(before_help = explain::EXAMPLES)]
     Explain(explain::Args),
@@ -215,8 +219,12 @@ pub fn main() -> ExitCode {
     });
     let (outcome, name) = match parsed {
         Ok((cli, name)) => (cli.command.run(&cli.machine), name),
+        Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            _ = write!(anstream::stderr(), "{}", help::by_job(&built()).render_help().ansi());
+            return 2.into();
+        }
         Err(help) if !help.use_stderr() => {
-            (terminal::print(|out| Ok(write!(out, "{}", help.render().ansi())?)).map(|()| true), String::new())
+            (terminal::print(|out| Ok(write!(out, "{}", help_text(&help).ansi())?)).map(|()| true), String::new())
         }
         // clap quotes arguments as they are, and a file's name may hold anything.
         Err(error) if std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) => {
@@ -239,6 +247,25 @@ pub fn main() -> ExitCode {
             trouble(&error)
         }
         Err(error) => trouble(&error),
+    }
+}
+
+fn built() -> clap::Command {
+    let mut top = command();
+    top.build();
+    top
+}
+
+/// What to print where clap has found that the user asks for help, or for the version.
+fn help_text(found: &clap::Error) -> StyledStr {
+    let (top, words) = (built(), Vec::from_iter(std::env::args_os().skip(1)));
+    let subcommand = words.iter().filter(|word| *word != "help").find_map(|word| top.find_subcommand(word));
+    match (subcommand, words.iter().any(|word| word == "-h")) {
+        _ if found.kind() != ErrorKind::DisplayHelp => found.render(),
+        (Some(subcommand), true) => help::brief(subcommand).render_help(),
+        (Some(_), false) => found.render(),
+        (None, true) => help::by_job(&top).render_help(),
+        (None, false) => help::by_job(&top).render_long_help(),
     }
 }
 

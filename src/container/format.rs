@@ -24,12 +24,14 @@ pub struct Format {
     pub writer: Option<Writer>,
 }
 
+/// The bytes of a header, what they say, and whether the data behind them is big-endian.
+type TakenHeader = (Vec<u8>, Header, bool);
+
 pub enum Reader {
     /// Arrays follow each other, each behind its own header. So one can be worked on while it is still in a pipe.
     Arrays {
         recognizes: fn(&[u8]) -> bool,
-        /// Takes a header from a stream, and returns its bytes, what they say, and whether the data is big-endian.
-        take_header: fn(&mut dyn Read) -> Result<(Vec<u8>, Header, bool)>,
+        take_header: fn(&mut dyn Read) -> Result<TakenHeader>,
         /// The last argument is the number of the first array.
         read: fn(&Engine, &Region, &str, usize) -> Result<Contents>,
     },

@@ -156,6 +156,8 @@ fn uses(node: &Operation) -> Vec<Use<'_>> {
         (|at: usize| node.inputs.get(at).map_or("", |name| name), node.outputs.first().map_or("", |name| name));
     let axis = attribute(node, "axis").unwrap_or(1);
     let found = match &*node.kind {
+        // Only a zero point tells which codes the values that come out stand for.
+        "DequantizeLinear" if input(2).is_empty() => vec![(input(0), 1, axis)],
         "QuantizeLinear" | "DequantizeLinear" => vec![(input(0), 1, axis), (output, 1, axis)],
         "QLinearConv" => vec![(input(0), 1, 1), (input(3), 4, 0), (output, 6, 1)],
         "QLinearMatMul" | "QLinearAdd" | "QLinearMul" => vec![(input(0), 1, -2), (input(3), 4, -1), (output, 6, -1)],

@@ -2,7 +2,7 @@
 
 use super::Step;
 use super::own::{self, check_version, version_for};
-use crate::container::{ARCHIVE, Entry, Format, Part};
+use crate::container::{ARCHIVE, Entry, Format, Part, WordForm};
 use crate::encoding::{Parameters, Role};
 use crate::engine::{Engine, Region, os};
 use crate::tensor::{CodeType, DType, Grouping, Header, Scheme};
@@ -84,7 +84,9 @@ impl Archive {
     pub fn checksum_of(format: &Format, header: &Header, data: u32) -> u32 {
         let (mut hasher, codes) =
             (crc32fast::Hasher::new_with_initial(data), Part::plain(String::new(), header.clone()));
-        format.sequence().inspect(|sequence| hasher.update(&(sequence.margins)(&codes, "").before));
+        // What stands before the words of a memory image tells no shape, and people edit it.
+        let sequence = format.sequence().filter(|sequence| !matches!(sequence.words, Some(WordForm::Digits { .. })));
+        sequence.inspect(|sequence| hasher.update(&(sequence.margins)(&codes, "").before));
         hasher.finalize()
     }
 

@@ -140,9 +140,9 @@ impl Input {
         headerless: Option<(&Headerless, &'static Format)>,
     ) -> Result<Self> {
         let start = region.start(MAGIC_LEN)?;
-        if let Some((options, format)) = headerless.filter(|(_, format)| {
-            !LONE.recognizes(&start) && !(format.is_decimal() && container::sniff(&start).is_ok())
-        }) {
+        if let Some((options, format)) = headerless
+            .filter(|(_, format)| !(LONE.recognizes(&start) || format.is_decimal() && container::sniff(&start).is_ok()))
+        {
             return Ok(Self { format, ..Self::of_tensor(options.read(engine, format, region, label)?) });
         }
         let format = container::sniff(&start)?;

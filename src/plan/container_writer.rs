@@ -33,7 +33,10 @@ impl<'a> ContainerWriter<'a> {
     }
 
     fn space(&self) -> &Space {
-        self.space.as_ref().map_or_else(|spool| spool, |space| space)
+        match &self.space {
+            Ok(space) => space,
+            Err(spool) => spool,
+        }
     }
 }
 

@@ -142,20 +142,20 @@ def measure(case: Case, with_peers: bool, as_scripts: bool) -> Result:
 
 
 def report(cases: list[Case], arguments: argparse.Namespace) -> list[Result]:
-    print("| job | ms | of bare I/O | fastest peer, warm | speed-up | as a script | speed-up |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    as_scripts = not arguments.warm
+    print("| job | ms | of bare I/O | fastest peer, warm | speed-up |" + " as a script | speed-up |" * as_scripts)
+    print("|---|" + "--:|" * (4 + 2 * as_scripts))
     results = []
     for case in cases:
-        results.append(it := measure(case, not arguments.alone, as_scripts=True))
+        results.append(it := measure(case, not arguments.alone, as_scripts))
         cell = lambda ms: f"{ms:.{0 if ms >= 100 else 1 if ms >= 10 else 2}f}"
         cells = [f"{cell(ms)} ({peer}) | {ms / it.ours:.1f}x" for ms, peer in filter(None, (it.warm, it.script))]
         print(f"| {it.name} | {cell(it.ours)} | {it.ours / it.bare:.2f} | {' | '.join(cells)} |", flush=True)
     mean = lambda ratio: statistics.geometric_mean(map(ratio, results))
     if results and not arguments.alone:
-        warm, script = mean(lambda it: it.warm[0] / it.ours), mean(lambda it: it.script[0] / it.ours)
-        print(
-            f"| **geometric mean** | | {mean(lambda it: it.ours / it.bare):.2f} | | {warm:.1f}x | | {script:.1f}x |\n"
-        )
+        bare, warm = mean(lambda it: it.ours / it.bare), mean(lambda it: it.warm[0] / it.ours)
+        script = f" | {mean(lambda it: it.script[0] / it.ours):.1f}x |" if as_scripts else ""
+        print(f"| **geometric mean** | | {bare:.2f} | | {warm:.1f}x |{script}\n")
     return results
 
 
@@ -203,9 +203,14 @@ def models() -> None:
     shutil.rmtree("model-int4", ignore_errors=True)
     process(QUANTOOL, "quantize", model, "-o", "model-int4", "--dtype", "int4")()
     os.sync()
+    to_folder = [QUANTOOL, "quantize", model, "-o", "out"]
     jobs = {
-        "quantool, int8": [QUANTOOL, "quantize", model, "-o", "out"],
-        "quantool, int4": [QUANTOOL, "quantize", model, "-o", "out", "--dtype", "int4"],
+        "quantool, int8": to_folder,
+        "quantool, int4": [*to_folder, "--dtype", "int4"],
+        "quantool, int4 by minmax": [*to_folder, "--dtype", "int4", "--calibrate", "minmax"],
+        "quantool, fp8": [*to_folder, "--dtype", "fp8"],
+        "quantool, nvfp4": [*to_folder, "--dtype", "nvfp4"],
+        "quantool, nvfp4 like llm-compressor": [*to_folder, "--dtype", "nvfp4", "--like", "llm-compressor"],
         "quantool, back from int4": [QUANTOOL, "dequantize", "model-int4", "-o", "out"],
         "quantool, int8, ten times the size": [QUANTOOL, "quantize", large, "-o", "out"],
         "`cp -r`": ["cp", "-r", model, "out"],
@@ -274,6 +279,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", default=[*SUITES, "interfaces", "growth", "models", "gguf", "kernels"])
     parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--warm", action="store_true", help="do not time the peers as scripts too")
     parser.add_argument("--chart", type=Path, help="draw the main suite as this SVG file")
     arguments = parser.parse_args()
     chart = arguments.chart and arguments.chart.resolve()

@@ -85,6 +85,8 @@ ARRAYS: dict[str, Callable[[], np.ndarray]] = {
     "big-endian": lambda: normal(8192, 8192, dtype=">f4"),
     "subnormal": lambda: normal(8192, 8192) * np.float32(1e-39),
     "nan": lambda: np.where(normal(8192, 8192) > 0, np.float32("nan"), np.float32(1)),
+    "accumulators": lambda: (normal(8192, 8192) * 9000).astype("i4"),
+    "images": lambda: normal(64, 64, 128, 128),
     "constant": lambda: np.full((8192, 8192), 0.3, "f4"),
 }
 FILES: dict[str, Callable[[Path], Any]] = {
@@ -92,6 +94,8 @@ FILES: dict[str, Callable[[Path], Any]] = {
     "other-model": other_model,
     "large-model": ten_times,
     "unaligned.npy": unaligned,
+    "floats.csv": lambda path: np.savetxt(path, normal(1 << 16, 96), "%.8g", delimiter=","),
+    "codes.csv": lambda path: np.savetxt(path, normal(1 << 17, 128) * 20, "%d", delimiter=","),
     "codes.hex": lambda path: path.write_text(np.random.default_rng(0).bytes(1 << 25).hex("\n") + "\n"),
 }
 CONTAINERS: dict[str, Callable[[str, Path], Any]] = {
@@ -206,7 +210,33 @@ CORNERS = [
     Case("Fortran order to .safetensors", SCALED, "fortran", GIVEN, out="safetensors"),
 ]
 
-SUITES = {"main": MAIN, "features": FEATURES, "corners": CORNERS}
+FLOAT_SCHEMES = ["int8 --block 32", "fp8 --axis 0", "fp8 --block 128x128", "mxfp8", "mxfp6", "mxfp4", "nvfp4"]
+FLOATS = [
+    Case(
+        f"{scheme}, {name}",
+        f"quantize --dtype {scheme}",
+        TYPES[name],
+        *(({"block": 32}, "quantize") if "int8" in scheme else ({"scheme": scheme}, "small_floats")),
+        passes=1 + (scheme == "nvfp4"),
+        agree=False,
+    )
+    for name in ("float32", "bfloat16")
+    for scheme in FLOAT_SCHEMES
+] + [Case("cast to e4m3", "cast --dtype e4m3 --bare", "f32", {"dtype": "float8_e4m3fn"}, agree=False)]
+
+FIXED_POINT = {"multiplier": 1518500250, "shift": -7}
+LAYERS = [
+    Case("requantize", "requantize --multiplier 1518500250 --shift -7 --rule single", "accumulators", FIXED_POINT),
+    Case("slice", "slice 1:,3:-2", "f32"),
+    Case("pad", "pad 1,2", "f32"),
+    Case("reshape", "reshape 4096,-1", "f32"),
+    Case("transpose a matrix", "transpose 1,0", "f32", {"axes": [1, 0]}),
+    Case("transpose nchw:nhwc", "transpose nchw:nhwc", "images", {"axes": [0, 2, 3, 1]}),
+    Case("CSV of floats, 67 MiB", "cast --input-dtype float32", "floats.csv", {"dtype": "float32"}, "parse"),
+    Case("CSV of codes, 50 MiB", "cast --input-dtype int8", "codes.csv", {"dtype": "int8"}, "parse"),
+]
+
+SUITES = {"main": MAIN, "features": FEATURES, "floats": FLOATS, "layers": LAYERS, "corners": CORNERS}
 
 COMMANDS = [
     Case("quantize", "quantize", "f32", passes=2),

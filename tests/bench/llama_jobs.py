@@ -43,7 +43,9 @@ def peak_mib(argv: list[str]) -> int:
 
 
 def presets(quantool: str, median_ms: Timer, once_ms: Timer) -> None:
-    print("| preset | ms | llama-quantize | speed-up | with importance | llama-quantize | speed-up |\n|---|" + "--:|" * 6)
+    print(
+        "| preset | ms | llama-quantize | speed-up | with importance | llama-quantize | speed-up |\n|---|" + "--:|" * 6
+    )
     speed_ups = []
     for preset in [*llama.PRESETS, "Q4_K_M --isa avx2"]:
         cells = []

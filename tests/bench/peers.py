@@ -27,7 +27,10 @@ def require(condition: object) -> None:
         raise Unsupported
 
 
-def load(path: str) -> Array | dict[str, Array]:
+def load(path: str) -> Array | dict[str, Array] | str:
+    if path.endswith(".csv"):
+        # Reading it is the job.
+        return path
     if Path(path).is_fifo():
         # Shown nothing but `read`, NumPy does not try to seek.
         with open(path, "rb") as pipe:
@@ -121,9 +124,32 @@ class NumPy:
         return np.fmax(a, b)
 
     def cast(self, x: Array, dtype: str | None = None) -> Array:
-        if dtype == "bfloat16":
-            from ml_dtypes import bfloat16 as dtype
+        if dtype in ("bfloat16", "float8_e4m3fn"):
+            import ml_dtypes
+
+            dtype = getattr(ml_dtypes, dtype)
         return x.astype(dtype) if dtype else x
+
+    def requantize(self, x: Array, multiplier: int, shift: int) -> Array:
+        t = np.multiply(x, multiplier, dtype="i8")
+        t += 1 << (30 - shift)
+        t >>= 31 - shift
+        return np.clip(t, -128, 127, out=t).astype("i1")
+
+    def slice(self, x: Array) -> Array:
+        return np.ascontiguousarray(x[1:, 3:-2])
+
+    def pad(self, x: Array) -> Array:
+        return np.pad(x, [(1, 1), (2, 2)])
+
+    def reshape(self, x: Array) -> Array:
+        return x.reshape(4096, -1)
+
+    def transpose(self, x: Array, axes: list[int]) -> Array:
+        return np.ascontiguousarray(x.transpose(axes))
+
+    def parse(self, path: str, dtype: str) -> Array:
+        return np.loadtxt(path, dtype, delimiter=",")
 
     def info(self, x: Array) -> Any:
         special = np.count_nonzero(np.isnan(x)), np.count_nonzero(np.isinf(x)), np.count_nonzero(x == 0)
@@ -210,6 +236,7 @@ def on_tensors(job: Callable[..., Any]) -> Callable[..., Any]:
         y = job(self, torch, *(bfloat16(x) if x.dtype.kind == "V" else torch.from_numpy(x) for x in arrays), **options)
         if not torch.is_tensor(y):
             return y
+        y = y.view(torch.uint8) if y.dtype == torch.float8_e4m3fn else y
         return y.view(torch.int16).numpy().view("V2") if y.dtype == torch.bfloat16 else y.numpy()
 
     return wrapped
@@ -255,6 +282,24 @@ class Torch:
         return (g / best).round_().clamp_(-7, 7).to(torch.int8).reshape(x.shape)
 
     @on_tensors
+    def small_floats(self, torch: Any, x: Any, scheme: str) -> Any:
+        """The block formats are torchao's."""
+        from torchao.prototype.mx_formats.mx_tensor import to_mx
+        from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor_amax_to_scale
+
+        if scheme == "nvfp4":
+            return nvfp4_quantize(x, 16, per_tensor_amax_to_scale(x.abs().amax()))[1]
+        if scheme.startswith("mx"):
+            element = {"mxfp8": torch.float8_e4m3fn, "mxfp6": "fp6_e2m3", "mxfp4": torch.float4_e2m1fn_x2}[scheme]
+            return to_mx(x, element, 32)[1]
+        g, axes = (x.view(-1, 128, x.shape[1] // 128, 128), (1, 3)) if "128" in scheme else (x, (1,))
+        return (g / (torch.maximum(g.amax(axes, True), -g.amin(axes, True)) / 448)).to(torch.float8_e4m3fn)
+
+    @on_tensors
+    def transpose(self, torch: Any, x: Any, axes: list[int]) -> Any:
+        return x.permute(axes).contiguous()
+
+    @on_tensors
     def dequantize(self, torch: Any, q: Any, scale: float) -> Any:
         return q.float().mul_(scale)
 
@@ -291,7 +336,16 @@ class Torch:
         return rows, error.max(), [test.count_nonzero() for test in (error, error == 1, (b == 0) & (a != 0))]
 
 
-PEERS = {"NumPy": NumPy(), "ONNX Runtime": OnnxRuntime(), "PyTorch": Torch()}
+class Arrow:
+    def parse(self, path: str, dtype: str) -> Array:
+        from pyarrow import csv
+
+        types = csv.ConvertOptions(column_types={f"f{column}": dtype for column in range(128)})
+        table = csv.read_csv(path, csv.ReadOptions(autogenerate_column_names=True), convert_options=types)
+        return np.stack([column.to_numpy() for column in table.columns]).T
+
+
+PEERS = {"NumPy": NumPy(), "ONNX Runtime": OnnxRuntime(), "PyTorch": Torch(), "pyarrow": Arrow()}
 
 
 def run(peer: str, job: str, options: dict[str, Any], out: str, inputs: list[str]) -> None:

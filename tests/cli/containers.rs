@@ -73,7 +73,7 @@ fn types_that_we_do_not_compute_on_and_metadata_are_kept() {
     let sandbox = Sandbox::with_fixtures();
     sandbox.run("floor kinds/float8.safetensors -o y.safetensors");
     sandbox.run("compare kinds/float8.safetensors y.safetensors --include eight");
-    sandbox.refuses("floor kinds/float8.safetensors -o y.npz", b"", "F8_E4M3");
+    sandbox.refuses("floor kinds/float8.safetensors --tensor eight", b"", "cast it to float32");
     sandbox.run("floor kinds/deflated.npz --include x -o y.npz");
     sandbox.run("compare kinds/deflated.npz y.npz --exclude x");
     assert!(sandbox.run("cast y.npz --tensor x") == sandbox.run("floor kinds/fortran.npy"));

@@ -10,8 +10,13 @@ mod containers;
 mod dequantize;
 mod elementwise;
 mod explain;
+mod floats;
+mod foreign_models;
 mod gguf;
+mod images;
 mod info;
+mod layers;
+mod layouts;
 #[cfg(unix)]
 mod limits;
 mod manual;
@@ -23,7 +28,9 @@ mod overwriting;
 mod parameters;
 mod quantize;
 mod reorder;
+mod requantize;
 mod text_formats;
+mod text_input;
 #[cfg(unix)]
 mod unix;
 mod version;

@@ -49,6 +49,17 @@ fn man_pages_are_current() {
     assert!(committed == pages, "man/man1 has drifted: run the tests with QUANTOOL_WRITE_MAN=1");
 }
 
+#[test]
+fn short_help_fits_a_screen_and_names_every_command() {
+    let sandbox = crate::common::Sandbox::new();
+    let top = sandbox.say(0, "-h");
+    for (command, _) in commands().into_iter().skip(1) {
+        let name = command.get_name();
+        assert!(top.contains(&format!("\n  {name} ")), "{name} is missing");
+        assert!(sandbox.say(0, &format!("{name} -h")).lines().count() <= 36, "{name}");
+    }
+}
+
 /// They show the default build.
 #[cfg(all(unix, not(feature = "double")))]
 mod examples {

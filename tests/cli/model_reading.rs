@@ -77,7 +77,7 @@ fn an_unknown_method_is_named_and_not_measured() {
     }
     // A config with no layer of codes is dropped, so that `quantize` can follow.
     sandbox.save_model("idle", config(json!({}), &[]), &weight("f4"));
-    sandbox.refuses("quantize idle -o q", b"", "dequantize");
+    sandbox.refuses("quantize idle -o q", b"", "--allow-requantize");
     sandbox.run("dequantize idle -o d");
     sandbox.run("quantize d -o q --activations int8");
 }

@@ -41,7 +41,7 @@ fn each_scheme_is_close_and_comes_back_in_the_models_type() {
 #[test]
 fn codes_are_offset_binary_under_the_stored_scale() {
     let sandbox = Sandbox::with_fixtures();
-    sandbox.run("quantize model --dtype int4 -o q");
+    sandbox.run("quantize model --dtype int4 --calibrate minmax -o q");
     let stored = |suffix: &str| sandbox.array(&format!("cast q/{} --tensor {LAYER}{suffix}", SHARDS[1]));
     let (weight, words, scales) =
         (sandbox.array(&format!("cast model --tensor {LAYER}")), stored("_packed"), stored("_scale"));
@@ -59,7 +59,7 @@ fn codes_are_offset_binary_under_the_stored_scale() {
         json!({"num_bits": 4, "type": "int", "symmetric": true, "strategy": "group", "group_size": 32})
     );
     assert!(
-        group["targets"].as_array().unwrap().contains(&json!(r"re:(.*\.)?layers\.0\.mlp\.down_proj$"))
+        group["targets"].as_array().unwrap().contains(&json!(r"re:(.*\.)?layers\.\d+\.mlp\.down_proj$"))
             && config["ignore"][0] == "lm_head"
     );
     assert_eq!(
@@ -100,15 +100,16 @@ fn what_would_load_and_talk_nonsense_is_refused() {
     }
     sandbox.refuses("quantize model -o kinds", b"", "not an empty folder");
     sandbox.refuses("quantize model", b"", "name it with -o");
-    sandbox.refuses("floor model -o q", b"", "only quantize and dequantize");
+    sandbox.refuses("floor model -o q", b"", "write model folders");
     sandbox.refuses("dequantize model -o q", b"", "not quantized");
     edit(&sandbox, "model/config.json", "llama", "gpt2");
     sandbox.refuses("quantize model -o q --include *_proj*", b"", "Conv1D");
     edit(&sandbox, "model/config.json", "gpt2", "novel");
     sandbox.refuses("quantize model -o q", b"", "--include");
-    sandbox.run("quantize model -o q --include *_proj*");
+    sandbox.refuses("quantize model -o q --include *_proj*", b"", "--unproven");
+    sandbox.say(0, "quantize model -o q --include *_proj* --unproven");
     edit(&sandbox, "q/config.json", "\"int\"", "\"float\"");
-    sandbox.refuses("dequantize q -o back", b"", "cannot be decoded");
+    sandbox.refuses("dequantize q -o back", b"", "does not fit");
 }
 
 #[test]

@@ -26,8 +26,8 @@ fn a_later_format_version_is_refused_by_name() {
     let sandbox = Sandbox::with_fixtures();
     let mut bytes = sandbox.read("format-1/inside.safetensors");
     let at = bytes.windows(10).position(|text| text == b"version\\\":").unwrap();
-    bytes[at + 10] = b'2';
-    sandbox.refuses("dequantize", &bytes, "format version 2");
+    bytes[at + 10] = b'3';
+    sandbox.refuses("dequantize", &bytes, "format version 3");
 }
 
 #[test]

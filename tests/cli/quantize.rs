@@ -230,7 +230,7 @@ fn options_that_cannot_apply_are_refused() {
         ("--axis -3", "expected -2 to 1"),
         ("--block 0", "--block"),
         ("--dtype uint17", "uint2 to uint16"),
-        ("--dtype int32 --asymmetric", "zero point is 0"),
+        ("--dtype int32 --asymmetric", "zero point of 0"),
         ("--overflow wrap", "needs given"),
         ("--scale 1 --overflow wrap --narrow", "conflicts"),
         ("--calibrate percentile:0", "0 < P <= 100"),

@@ -73,7 +73,7 @@ fn hex_as_people_and_simulators_save_it() {
     sandbox.refuses("cast dump.hex --input-dtype int12 --shape 11,11", b"", "expected 121 words");
     sandbox.refuses("cast --input-format hex --input-dtype int8", b"// nothing\n", "no values");
     sandbox.refuses("cast dump.hex", b"", "--input-dtype");
-    sandbox.refuses("cast --input-dtype int8", &expected.npy(), "is for raw and hex");
+    sandbox.refuses("cast --input-dtype int8", &expected.npy(), "are for raw, hex and text");
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod conversions;
 mod elementwise;
 mod groups;
 mod quantize;
+mod requantize;
+mod small_floats;
 
 use quantool::kernel::Isa;
 use quantool::kernel::scalar::Rounding;

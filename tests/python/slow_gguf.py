@@ -1,4 +1,4 @@
-"""Model folders against llama.cpp's converter, whose source LLAMA_SOURCE names, and its tokens against transformers'."""
+"""Model folders against llama.cpp's converter, which is in LLAMA_SOURCE, and their tokens against transformers'."""
 
 import functools
 import json
@@ -21,7 +21,9 @@ from tool import run
 
 SOURCE = Path(os.environ["LLAMA_SOURCE"])
 TEXT = "Hello, world!  It's 12345 o'clock;\n\n\tnaïve café — 你好 🦙 Привет don'T x=y+1; 3.14159\r\n end "
-SPLIT = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def smol():

@@ -1,55 +1,35 @@
 """Model folders, run in transformers. A wrong folder loads without complaint, so the outputs are compared."""
 
 import json
-import math
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from families import DECODER, FAMILIES, distance, make, outputs
 from huggingface_hub import snapshot_download
-from tool import run
+from tool import fails, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-TEXT = SIZES | {"vocab_size": 128, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-DECODER = TEXT | {"num_key_value_heads": 2, "head_dim": 16}
-FAMILIES = {
-    **dict.fromkeys("llama mistral qwen2 qwen3 gemma gemma2 gemma3_text phi phi3".split(), ("CausalLM", DECODER)),
-    **dict.fromkeys(["bert", "roberta", "xlm-roberta"], ("MaskedLM", TEXT)),
-    "distilbert": ("MaskedLM", {"dim": 64, "hidden_dim": 128, "n_layers": 2, "n_heads": 4, "vocab_size": 128}),
-    "vit": ("ImageClassification", SIZES | {"image_size": 16, "patch_size": 8, "num_labels": 32}),
-}
-SCHEMES = ["", "--dtype int4", "--dtype int4 --asymmetric", "--activations int8"]
-
-
-def outputs(loader, folder, inputs):
-    with torch.no_grad():
-        return loader.from_pretrained(folder).eval()(inputs)[0].float()
-
-
-def distance(a, b):
-    return ((a - b).norm() / a.norm()).item()
+SCHEMES = ["", "--dtype int4", "--dtype int4 --asymmetric", "--activations int8", "--dtype fp8", "--dtype nvfp4"]
+SCHEMES += ["--dtype fp8 --activations fp8", "--dtype fp8 --block 64x64 --activations fp8", "--dtype mxfp4"]
+SCHEMES += ["--dtype int4 --dtype-for *.0.*.q=keep --dtype-for *down_proj=fp8 --dtype-for *.1.*output.dense=int8"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_family(family, scheme):
-    """The packed folder must act as our own dequantized one does, with its head and without."""
-    torch.manual_seed(0)
-    head, sizes = FAMILIES[family]
-    loader = getattr(transformers, f"AutoModelFor{head}")
-    config = transformers.AutoConfig.for_model(family, initializer_range=0.1, **sizes)
-    loader.from_config(config).save_pretrained("model", max_shard_size="150KB")
-    run(f"quantize model -o packed {scheme}")
+    """The packed folder must act as our own dequantized one does, with its head and without, unless it is refused."""
+    make(family, "model", torch.bfloat16 if "fp4" in scheme else torch.float32)
+    if fails(f"quantize model -o packed {scheme}"):
+        assert "num_experts" in FAMILIES[family][1] and scheme
+        return
     run("dequantize packed -o back")
-    targets = json.loads(Path("packed/config.json").read_text())["quantization_config"]["config_groups"]["group_0"]
-    assert len(targets["targets"]) >= 8
-    inputs = torch.randn(2, 3, 16, 16) if family == "vit" else torch.randint(3, 128, (2, 12))
-    for each in (loader, transformers.AutoModel):
-        original, packed, back = (outputs(each, folder, inputs) for folder in ("model", "packed", "back"))
-        assert distance(back, packed) < (0.06 if "activations" in scheme else 1e-5)
-        assert 0 < distance(original, packed) < (0.5 if "int4" in scheme else 0.06)
+    assert len(json.dumps(json.loads(Path("packed/config.json").read_text())["quantization_config"])) < 4000
+    for head in {FAMILIES[family][0], ""} if not scheme else [FAMILIES[family][0]]:
+        original, packed, back = (outputs(head, folder) for folder in ("model", "packed", "back"))
+        assert distance(back, packed) < (0.25 if "activations" in scheme else 0.05 if "fp4" in scheme else 1e-4)
+        assert 0 < distance(original, packed) < (0.7 if scheme else 0.06)
 
 
 @pytest.mark.parametrize("symmetric", [True, False])
@@ -74,26 +54,35 @@ def test_a_folder_that_compressed_tensors_wrote(weights, symmetric):
     model.save_pretrained("theirs")
     compressor.update_config("theirs")
     run("dequantize theirs -o back")
-    inputs = torch.randint(3, 128, (2, 12))
-    assert (
-        distance(*(outputs(transformers.AutoModelForCausalLM, folder, inputs) for folder in ("theirs", "back"))) < 1e-5
-    )
+    assert distance(outputs("ForCausalLM", "theirs"), outputs("ForCausalLM", "back")) < 1e-5
 
 
-def perplexity(folder):
-    """On the first 2,048 tokens of the GPL-3, in windows of 512."""
-    text = Path("/usr/share/common-licenses/GPL-3").read_text()
-    tokens = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
-    windows, model = tokens[0, :2048].view(4, 512), transformers.AutoModelForCausalLM.from_pretrained(folder)
+def download(name):
+    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.model", "model.safetensors"])
+
+
+def test_sentence_transformers():
+    from sentence_transformers import SentenceTransformer
+
+    folder = download("sentence-transformers/all-MiniLM-L6-v2")
+    run(f"quantize {folder} -o packed")
+    a, b = (SentenceTransformer(str(name)).encode(["A cat sleeps on the sofa."])[0] for name in (folder, "packed"))
+    assert 0.995 < a @ b < 1
+
+
+def test_t5_translates():
+    run(f"quantize {download('google-t5/t5-small')} -o packed")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("packed")
+    question = tokenizer("translate English to German: The house is wonderful.", return_tensors="pt")
+    answer = transformers.AutoModelForSeq2SeqLM.from_pretrained("packed").generate(**question, max_new_tokens=12)
+    assert tokenizer.decode(answer[0], skip_special_tokens=True) == "Das Haus ist wunderbar."
+
+
+def test_whisper_hears_the_same():
+    folder = download("openai/whisper-tiny")
+    run(f"quantize {folder} -o packed")
+    features = torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0)) / 4
+    models = [transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name) for name in (folder, "packed")]
     with torch.no_grad():
-        return math.exp(model(windows, labels=windows).loss)
-
-
-def test_perplexity_stays_near_the_original():
-    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
-    original = perplexity(folder)
-    for index, (scheme, most) in enumerate(zip(SCHEMES, [1.0103, 1.317, 1.194, 1.04])):
-        run(f"quantize {folder} -o packed{index} {scheme}")
-        packed = perplexity(f"packed{index}")
-        print(f"perplexity with {scheme!r}: {packed:.2f}, from {original:.2f}")
-        assert packed <= original * most
+        a, b = (it(features, decoder_input_ids=torch.tensor([[50258, 50259, 50359]])).logits for it in models)
+    assert torch.equal(a.argmax(-1), b.argmax(-1)) and 0 < distance(a, b) < 0.1

@@ -1,8 +1,9 @@
 """PyTorch's observers and quantizers."""
 
+import numpy as np
 import pytest
 import torch
-from tool import SCALES, apply, assert_same, near_ties, quantize, weights
+from tool import LAYERS, SCALES, accumulators, apply, assert_same, near_ties, quantize, weights
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -33,3 +34,17 @@ def test_observers(dtype, symmetric, per_row):
     assert zero.ravel().tolist() == zeros.tolist()
     for row, got, scale, zero in zip(x, codes, scales.expand(200), zeros.expand(200)):
         assert_same(got, torch.quantize_per_tensor(torch.from_numpy(row), scale, zero, TYPES[dtype]).int_repr())
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("engine", ["fbgemm", "qnnpack"])
+def test_requantization(layer, engine):
+    """Each accumulator is a sum of products with an input of ones, since fbgemm keeps a bias in floats."""
+    options, sums = accumulators(layer)
+    sums = sums[np.abs(sums) < 127 * 4096]
+    sizes = np.clip(np.abs(sums)[:, None] - 127 * np.arange(4096), 0, 127) * np.sign(sums)[:, None]
+    torch.backends.quantized.engine = engine
+    x = torch._make_per_tensor_quantized_tensor(torch.ones(1, 4096, dtype=torch.uint8), layer[0], 0)
+    w = torch._make_per_tensor_quantized_tensor(torch.from_numpy(sizes.astype("i1")), layer[1], 0)
+    y = torch.ops.quantized.linear(x, torch.ops.quantized.linear_prepack(w, None), layer[2], 125)
+    assert_same(apply(f"requantize {options} --like {engine}", sums), (y.int_repr()[0].numpy() ^ 128).view("i1"))

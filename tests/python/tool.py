@@ -16,6 +16,13 @@ def run(line, *more):
     return done.stdout
 
 
+def fails(line):
+    """Whether the command is refused. Any other failure is an error."""
+    done = subprocess.run([BINARY, *line.split()], capture_output=True)
+    assert done.returncode in (0, 2) and b"fault in quantool" not in done.stderr, done.stderr.decode()
+    return done.returncode == 2
+
+
 def apply(line, x):
     np.save("x.npy", x)
     run(line, "x.npy", "-o", "y.npy")
@@ -49,3 +56,14 @@ def weights(*shape, seed=0):
 
 
 SCALES = [float(np.float32(scale)) for scale in (0.25, 0.0235, 1 / 255, 3.7, 1.1e-5)]
+
+# The scales of a layer's input, weights and output.
+LAYERS = [(0.5, 0.125, 1.0), (0.0235, 0.0041, 0.047), (0.0071, 0.00013, 0.31)]
+
+
+def accumulators(layer):
+    """The options for a layer with the zero point -3, and an odd number of accumulators at its steps."""
+    options = "--input-scale {} --weight-scale {} --output-scale {} --zero-point -3".format(*layer)
+    run(f"vectors {options} -o vectors.npy")
+    steps = np.random.default_rng(0).permutation(np.load("vectors.npy"))
+    return options, np.resize(steps, steps.size | 1)

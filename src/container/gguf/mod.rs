@@ -46,7 +46,9 @@ fn alignment(metadata: &Metadata) -> Result<usize> {
     sound.with_context(|| format!("{ALIGNMENT} must be a uint32 power of two, up to {MAX_ALIGNMENT}"))
 }
 
-fn parse_header(parser: &mut Parser) -> Result<(Vec<(String, Value)>, Vec<Record>)> {
+type Pair = (String, Value);
+
+fn parse_header(parser: &mut Parser) -> Result<(Vec<Pair>, Vec<Record>)> {
     let (tensors, keys) = (parser.count(24)?, parser.count(13)?);
     let (mut pairs, mut known) = (Vec::new(), HashSet::new());
     for _ in 0..keys {

@@ -1,0 +1,71 @@
+//! Memory images.
+
+use crate::common::Sandbox;
+use crate::common::array::Array;
+
+#[test]
+fn values_lie_side_by_side_in_a_word() {
+    let (sandbox, x) = (Sandbox::new(), Array::flat("f4", &[1.0, -2.0, 3.0, -16.0]).npy());
+    for (options, text) in [
+        ("--word 16 --format hex", "0fc1\n0010\n"),
+        ("--word 15 --lanes high --format binary", "000011111000011\n100000000000000\n"),
+        ("--format coe", "memory_initialization_radix=16;\nmemory_initialization_vector=\n01,\n1e,\n03,\n10;\n"),
+        (
+            "--word 10 --format mif",
+            "WIDTH=10;\nDEPTH=2;\nADDRESS_RADIX=UNS;\nDATA_RADIX=HEX;\nCONTENT BEGIN\n0 : 3c1;\n1 : 203;\nEND;\n",
+        ),
+    ] {
+        assert_eq!(
+            String::from_utf8(sandbox.pipe(&format!("quantize --dtype int5 --scale 1 {options}"), &x)).unwrap(),
+            text
+        );
+    }
+    let header =
+        String::from_utf8(sandbox.pipe("quantize --dtype int5 --frac-bits 0 --word 32 --format c", &x)).unwrap();
+    assert!(header.contains("uint32_t tensor_codes[1] = {\n528321u") && header.contains("tensor_shift ((int32_t)0)"));
+}
+
+#[test]
+fn every_image_reads_back_with_its_parameters() {
+    let sandbox = Sandbox::with_fixtures();
+    let values = sandbox.pipe("dequantize", &sandbox.run("quantize x.npy --dtype int12"));
+    for name in ["w.vmem", "w.memb", "w.coe", "w.mif", "w.bin"] {
+        for word in ["12", "37 --lanes high", "1000"] {
+            sandbox.run(&format!("quantize x.npy --dtype int12 --word {word} -o {name}"));
+            assert!(
+                sandbox.run(&format!("dequantize {name} --input-dtype int12 --shape 16,64 --input-word {word}"))
+                    == values,
+                "{name} {word}"
+            );
+        }
+    }
+}
+
+#[test]
+fn images_as_tools_and_people_write_them() {
+    let (sandbox, expected) = (Sandbox::new(), Array::flat("i1", &[5.0, -1.0, -1.0, 0.0]));
+    for (name, text) in [
+        ("a.hex", "# dump\n0x05, 0XFFFFFFFF, 00ff,\n0x0"),
+        ("a.memb", "// a\r\n0000_0101 11111111\r\n@2 /* b */ 11111111 0"),
+        (
+            "a.coe",
+            "; A sample, radix=2\r\nMEMORY_INITIALIZATION_RADIX = 10; decimal\r\nMemory_Initialization_Vector =\r\n5 -1,\r\n255 0;",
+        ),
+        (
+            "a.mif",
+            "-- a\nDEPTH = 4; % b %\nWIDTH = 8;\nADDRESS_RADIX = HEX;\nDATA_RADIX = DEC;\nCONTENT\nBEGIN\n0 : 5;\n[1..2] : -1;\n3 : 0;\nEND;",
+        ),
+    ] {
+        sandbox.write(name, text);
+        sandbox.array(&format!("cast {name} --input-dtype int8")).assert_is(&expected);
+    }
+    for (name, text, words) in [
+        ("b.memb", "1\n1x\n", "line 2: 'x' is no digit"),
+        ("b.coe", "radix=16;\ncoefdata=1,2", "truncated"),
+        ("b.mif", "WIDTH=8;DEPTH=2;CONTENT BEGIN 0:1; END;", "a DEPTH of 2"),
+        ("b.hex", "0xffffff05", "wider than 8 bits"),
+    ] {
+        sandbox.write(name, text);
+        sandbox.refuses(&format!("cast {name} --input-dtype int8 -o y.npy"), &[], words);
+    }
+}
