@@ -255,8 +255,19 @@ impl Data {
         if !matches!(self.source, Source::Computed(_)) {
             pass.chunk = CHUNK / size;
         }
-        engine
-            .run_writing(pass, size, |range| self.visit(engine, range.clone(), |bytes| sink(range.start * size, bytes)))
+        // Writes to a file take turns. A thread that first fetches its chunk into the cache has a much shorter turn.
+        let takes_turns = phase != Phase::Verify && engine.threads > 1 && pass.count > pass.chunk;
+        let fetches = takes_turns && matches!(self.source, Source::Region(_));
+        engine.run_writing(pass, size, |range| {
+            self.visit(engine, range.clone(), |bytes| {
+                if !fetches {
+                    return sink(range.start * size, bytes);
+                }
+                let mut fetched: Buffer = Buffer::new(bytes.len());
+                fetched.copy_from_slice(bytes);
+                sink(range.start * size, &fetched)
+            })
+        })
     }
 
     pub fn checksum(&self, engine: &Engine) -> Result<u32> {

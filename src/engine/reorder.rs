@@ -60,8 +60,10 @@ impl Blocks {
             sides[axis] = (volume / others).clamp(sides[axis], axes[axis].len);
         };
         let target_order = Vec::from_iter(0..axes.len());
-        let (short, long, volume) =
-            if spooled { (&target_order, &source_order, CHUNK) } else { (&source_order, &target_order, 4 * CHUNK) };
+        let (short, long) = if spooled { (&target_order, &source_order) } else { (&source_order, &target_order) };
+        // A scattered write costs more than missing the cache does, so long rows of the target get a larger block.
+        let has_long_rows = !spooled && axes.first().is_some_and(|fastest| fastest.len * RUN_BYTES > CHUNK);
+        let volume = if has_long_rows { 4 * CHUNK } else { CHUNK };
         short.iter().for_each(|&axis| grow(axis, RUN_BYTES / size));
         long.iter().for_each(|&axis| grow(axis, volume / size));
         Self { axes, sides, source_order }

@@ -222,7 +222,7 @@ FLOATS = [
     )
     for name in ("float32", "bfloat16")
     for scheme in FLOAT_SCHEMES
-] + [Case("cast to e4m3", "cast --dtype e4m3 --bare", "f32", {"dtype": "float8_e4m3fn"}, agree=False)]
+] + [Case("cast to e4m3", "cast --dtype e4m3", "f32", {"dtype": "float8_e4m3fn"}, agree=False)]
 
 FIXED_POINT = {"multiplier": 1518500250, "shift": -7}
 LAYERS = [
