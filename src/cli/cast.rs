@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::input::Folder;
 use crate::math::Cast;
 use crate::model::Conversion;
-use crate::model::gguf::{self, Preset, Recipe};
+use crate::model::gguf::{self, GgufRecipe, Preset};
 use crate::tensor::DType;
 use anyhow::{Context, Result, ensure};
 
@@ -66,7 +66,7 @@ impl Args {
                 let preset = Preset::of_float(dtype).context("llama.cpp takes float32, float16 or bfloat16")?;
                 let chosen = input.entries.iter().filter(|entry| job.selection.chooses(&entry.name, true));
                 chosen.flat_map(|entry| &entry.tensor).try_for_each(|tensor| tensor.plain().map(drop))?;
-                let converter = Recipe::new(preset).apply(engine, &mut input, &job.selection)?;
+                let converter = GgufRecipe::new(preset).apply(engine, &mut input, &job.selection)?;
                 job.run(engine, input, converter).map(drop)
             }
             dtype => job.run(engine, input, Cast(dtype)).map(drop),

@@ -26,13 +26,13 @@ fn value_to_json(value: &Value) -> Json {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Totals {
+struct SizeTotals {
     tensors: usize,
     values: usize,
     bytes: usize,
 }
 
-impl Totals {
+impl SizeTotals {
     fn add(&mut self, entry: &Entry) {
         self.tensors += 1;
         self.values = self.values.saturating_add(entry.kind().map_or(0, |(_, shape)| shape.iter().product()));
@@ -51,8 +51,8 @@ pub fn type_name(entry: &Entry) -> String {
 }
 
 /// The totals of each type, and of all.
-fn totals(entries: &[Entry]) -> (BTreeMap<String, Totals>, Totals) {
-    let (mut by_type, mut all): (BTreeMap<String, Totals>, Totals) = Default::default();
+fn totals(entries: &[Entry]) -> (BTreeMap<String, SizeTotals>, SizeTotals) {
+    let (mut by_type, mut all): (BTreeMap<String, SizeTotals>, SizeTotals) = Default::default();
     for entry in entries {
         by_type.entry(type_name(entry)).or_default().add(entry);
         all.add(entry);
@@ -62,7 +62,7 @@ fn totals(entries: &[Entry]) -> (BTreeMap<String, Totals>, Totals) {
 
 pub fn to_json(metadata: &Metadata, entries: &[Entry]) -> Json {
     let (by_type, all) = totals(entries);
-    let of_type = |it: Totals| json!({"tensors": it.tensors, "count": it.values, "bytes": it.bytes});
+    let of_type = |it: SizeTotals| json!({"tensors": it.tensors, "count": it.values, "bytes": it.bytes});
     json!({
         "architecture": metadata.text("general.architecture"),
         "bits_per_weight": all.bits_per_weight(),
@@ -100,7 +100,7 @@ pub fn size_of_all(entries: &[Entry]) -> String {
 
 pub fn print_sizes(out: &mut dyn Write, entries: &[Entry]) -> Result<()> {
     let (by_type, all) = totals(entries);
-    let row = |(name, it): (String, Totals)| {
+    let row = |(name, it): (String, SizeTotals)| {
         let bits = if it.values > 0 { format!("{:.2}", it.bits_per_weight()) } else { String::new() };
         vec![name, count(it.tensors), count(it.values), terminal::size(it.bytes), bits]
     };

@@ -3,7 +3,7 @@
 use super::job::Files;
 use super::options::ParamsOutput;
 use crate::engine::{Engine, Place};
-use crate::layout::{Layout, Move};
+use crate::layout::{Move, Rearrangement};
 use anyhow::{Result, ensure};
 
 pub const TRANSPOSE_EXAMPLES: &str = "Examples:
@@ -26,8 +26,8 @@ macro_rules! layout_args {
     ($name:ident, $value:literal, $parser:ident, $help:literal) => {
         #[derive(clap::Args)]
         pub struct $name {
-            #[arg(value_name = $value, help = $help, allow_hyphen_values = true, value_parser = Layout::$parser)]
-            pub layout: Layout,
+            #[arg(value_name = $value, help = $help, allow_hyphen_values = true, value_parser = Rearrangement::$parser)]
+            pub layout: Rearrangement,
             #[command(flatten)]
             pub moved: Moved,
         }
@@ -50,7 +50,7 @@ pub struct PadArgs {
 impl PadArgs {
     pub fn run(self, engine: &Engine) -> Result<()> {
         let Widths { mut layout, moved } = self.widths;
-        if let Layout::Pad(_, value) = &mut layout {
+        if let Rearrangement::Pad(_, value) = &mut layout {
             *value = self.value;
         }
         moved.run(engine, layout)
@@ -58,7 +58,7 @@ impl PadArgs {
 }
 
 impl Moved {
-    pub fn run(self, engine: &Engine, layout: Layout) -> Result<()> {
+    pub fn run(self, engine: &Engine, layout: Rearrangement) -> Result<()> {
         let (Files { input: path, io }, input) = (&self.files, self.files.open(engine, true)?);
         ensure!(!input.entries.is_empty(), "{}: it holds no tensor", input.label);
         let is_file = io.writer.output.as_deref().is_some_and(|path| Place::new(path).is_file());

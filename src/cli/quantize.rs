@@ -8,7 +8,7 @@ use super::portion::Portion;
 use crate::container::GGUF;
 use crate::engine::Engine;
 use crate::input::{CONFIG, Folder, Input};
-use crate::model::gguf::{self, Preset, Recipe};
+use crate::model::gguf::{self, GgufRecipe, Preset};
 use crate::model::{self, Conversion, WeightScheme};
 use crate::quant::ggml::Target;
 use crate::quant::{Mixed, Request};
@@ -151,7 +151,7 @@ impl Args {
         let importance = self.recipe.importance(engine, &input, io.choice.name.tensor.as_deref())?;
         let (job, recipe) = (
             io.job(&self.params, &paths)?,
-            Recipe { preset, pure: self.recipe.pure, overrides, importance, requantizes },
+            GgufRecipe { preset, pure: self.recipe.pure, overrides, importance, requantizes },
         );
         let quantizer = recipe.apply(engine, &mut input, &job.selection)?;
         let name = if quantizer.is_model { preset.mixture() } else { preset.name };

@@ -38,7 +38,7 @@ pub enum Reader {
     /// A directory lists named tensors.
     Container { recognizes: fn(&[u8]) -> bool, read: fn(&Engine, &Region, &str) -> Result<Contents> },
     /// The user supplies the type, unless the numbers are decimal and speak for themselves.
-    Headerless { read: fn(&Engine, Region, Expected) -> Result<Found>, is_decimal: bool },
+    Headerless { read: fn(&Engine, Region, Expected) -> Result<Recovered>, is_decimal: bool },
 }
 
 /// What a file without a header is taken to hold.
@@ -50,14 +50,14 @@ pub struct Expected {
 }
 
 /// What it does hold.
-pub struct Found {
+pub struct Recovered {
     pub elements: Region,
     pub shape: Option<Vec<usize>>,
     /// How many of the last elements may only fill up a word.
     pub padding: usize,
 }
 
-impl From<Region> for Found {
+impl From<Region> for Recovered {
     fn from(elements: Region) -> Self {
         Self { elements, shape: None, padding: 0 }
     }

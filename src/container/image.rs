@@ -1,7 +1,7 @@
 //! Memory images with words of any width: Verilog's `$readmemb`, Xilinx's `.coe`, Intel's `.mif`, and wide hex.
 
 use super::text::in_utf8;
-use super::{Expected, Format, Found, Margins, Part, Piece, Reader, Sequence, WordForm, Writer};
+use super::{Expected, Format, Margins, Part, Piece, Reader, Recovered, Sequence, WordForm, Writer};
 use crate::encoding::unpack_words;
 use crate::engine::{Engine, Region};
 use crate::tensor::{WideWord, WordType};
@@ -12,7 +12,7 @@ use std::io::Write;
 const fn format(
     names: &'static [&'static str],
     name: &'static str,
-    read: fn(&Engine, Region, Expected) -> Result<Found>,
+    read: fn(&Engine, Region, Expected) -> Result<Recovered>,
     margins: fn(&Part, &str) -> Margins,
     spell: fn(Piece, &mut Vec<u8>),
 ) -> Format {
@@ -101,8 +101,8 @@ fn spell(
 }
 
 /// The values in little-endian words.
-pub(super) fn values(engine: &Engine, words: &Region, value: WordType, wide: WideWord) -> Result<Found> {
-    Ok(Found { padding: wide.lanes(value)? - 1, ..unpack_words(engine, words, value, wide)?.into() })
+pub(super) fn values(engine: &Engine, words: &Region, value: WordType, wide: WideWord) -> Result<Recovered> {
+    Ok(Recovered { padding: wide.lanes(value)? - 1, ..unpack_words(engine, words, value, wide)?.into() })
 }
 
 /// An image's text without its comments, and the words that have been found in it.
@@ -180,19 +180,19 @@ impl Image {
         statements.find(|(name, _)| name.trim().ends_with(key)).map(|(_, value)| value.trim())
     }
 
-    fn finish(self, engine: &Engine, expected: Expected) -> Result<Found> {
+    fn finish(self, engine: &Engine, expected: Expected) -> Result<Recovered> {
         values(engine, &self.words.into(), expected.word, self.wide)
     }
 }
 
 /// What `$readmemh` or `$readmemb` takes.
-pub(super) fn read_listed(engine: &Engine, text: &Region, expected: Expected, radix: u32) -> Result<Found> {
+pub(super) fn read_listed(engine: &Engine, text: &Region, expected: Expected, radix: u32) -> Result<Recovered> {
     let mut image = Image::new(text, expected, r"(//|#)[^\r\n]*|/\*(?s:.)*?\*/")?;
     image.read_list(0, image.text.len(), radix)?;
     image.finish(engine, expected)
 }
 
-fn read_coe(engine: &Engine, text: Region, expected: Expected) -> Result<Found> {
+fn read_coe(engine: &Engine, text: Region, expected: Expected) -> Result<Recovered> {
     // A semicolon ends a statement, and the rest of its line is a comment.
     let mut image = Image::new(&text, expected, r"(?<=;)[^\r\n=]*(?=[\r\n]|$)|(?m:^)[ \t]*;[^\r\n]*[a-z][^\r\n]*")?;
     let radix = image.setting("radix").and_then(|radix| radix.parse().ok()).filter(|radix| [2, 10, 16].contains(radix));
@@ -205,7 +205,7 @@ fn read_coe(engine: &Engine, text: Region, expected: Expected) -> Result<Found> 
     image.finish(engine, expected)
 }
 
-fn read_mif(engine: &Engine, text: Region, expected: Expected) -> Result<Found> {
+fn read_mif(engine: &Engine, text: Region, expected: Expected) -> Result<Recovered> {
     let mut image = Image::new(&text, expected, r"--[^\r\n]*|%[^%]*%")?;
     let number = |key: &str| {
         image

@@ -21,6 +21,8 @@ mod text;
 mod tflite;
 
 pub use entry::{Contents, Entry, NOTE, Original, Part, ensure_unique};
-pub use format::{Expected, Format, Found, Frame, Layout, Margins, PICKLE, Piece, Reader, Sequence, WordForm, Writer};
+pub use format::{
+    Expected, Format, Frame, Layout, Margins, PICKLE, Piece, Reader, Recovered, Sequence, WordForm, Writer,
+};
 pub use list::{ARCHIVE, BYTES, FORMATS, GGUF, LONE, MAGIC_LEN, SHARD, of_extension, of_output, sniff};
 pub use metadata::{Framing, List, Metadata, Texts, Value};

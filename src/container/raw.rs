@@ -1,6 +1,6 @@
 //! The little-endian elements of one tensor in C order, and nothing else.
 
-use super::{Expected, Format, Found, Reader, Sequence, WordForm, Writer, image};
+use super::{Expected, Format, Reader, Recovered, Sequence, WordForm, Writer, image};
 use crate::engine::{Data, Engine, Phase, Region};
 use crate::kernel::{self, decimal, with_word};
 use crate::tensor::{CodeType, Header, WordType};
@@ -16,10 +16,10 @@ pub(super) static FORMAT: Format = Format {
     writer: Some(Writer::Sequence(Sequence { packs: true, words: Some(WordForm::Bytes), ..Sequence::BARE })),
 };
 
-fn read(engine: &Engine, region: Region, Expected { word, wide }: Expected) -> Result<Found> {
+fn read(engine: &Engine, region: Region, Expected { word, wide }: Expected) -> Result<Recovered> {
     match wide {
         Some(wide) => image::values(engine, &region, word, wide),
-        None => checked(engine, region, word).map(Found::from),
+        None => checked(engine, region, word).map(Recovered::from),
     }
 }
 

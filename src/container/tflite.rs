@@ -43,9 +43,9 @@ const TYPES: [(i8, DType); 14] = {
 
 /// A table of any type, whose fields are verified as they are asked for.
 #[derive(Clone, Copy)]
-struct Node<'a>(Table<'a>);
+struct AnyTable<'a>(Table<'a>);
 
-impl<'a> Follow<'a> for Node<'a> {
+impl<'a> Follow<'a> for AnyTable<'a> {
     type Inner = Self;
 
     unsafe fn follow(buffer: &'a [u8], place: usize) -> Self {
@@ -54,13 +54,13 @@ impl<'a> Follow<'a> for Node<'a> {
     }
 }
 
-impl Verifiable for Node<'_> {
+impl Verifiable for AnyTable<'_> {
     fn run_verifier(verifier: &mut Verifier, place: usize) -> Result<(), InvalidFlatbuffer> {
         verifier.visit_table(place).map(|table| _ = table.finish())
     }
 }
 
-impl<'a> Node<'a> {
+impl<'a> AnyTable<'a> {
     fn get<T: Follow<'a> + Verifiable + 'a>(self, field: u16) -> Result<Option<T::Inner>> {
         let (slot, options) = (flatbuffers::field_index_to_field_offset(field), VerifierOptions::default());
         let mut verifier = Verifier::new(&options, self.0.buf());
@@ -79,12 +79,12 @@ impl<'a> Node<'a> {
     }
 
     fn children(self, field: u16) -> Result<Vec<Self>> {
-        self.list::<ForwardsUOffset<Node>>(field)
+        self.list::<ForwardsUOffset<AnyTable>>(field)
     }
 }
 
 /// The bytes of a buffer: within the FlatBuffer or, in a large model, behind it.
-fn data_of(buffer: Node, file: &Region) -> Result<Region> {
+fn data_of(buffer: AnyTable, file: &Region) -> Result<Region> {
     let inside = buffer.get::<ForwardsUOffset<Vector<u8>>>(0)?.map(|data| data.bytes()).filter(|data| !data.is_empty());
     let (start, len) = match inside {
         Some(data) => ((data.as_ptr().addr() - buffer.0.buf().as_ptr().addr()) as u64, data.len() as u64),
@@ -95,7 +95,7 @@ fn data_of(buffer: Node, file: &Region) -> Result<Region> {
 }
 
 fn parameters(
-    quantization: Node,
+    quantization: AnyTable,
     code: Option<CodeType>,
     rank: usize,
     label: &str,
@@ -119,9 +119,9 @@ fn parameters(
 }
 
 fn add_tensor(
-    tensor: Node,
+    tensor: AnyTable,
     name: &str,
-    buffers: &[Node],
+    buffers: &[AnyTable],
     file: &Region,
     label: &str,
     contents: &mut Contents,
@@ -130,7 +130,7 @@ fn add_tensor(
     let dtype = TYPES.iter().find(|known| known.0 == kind).map(|known| known.1);
     let (lens, code) =
         (tensor.list::<i32>(0)?, if kind == INT4 { Some(CodeType::INT4) } else { dtype.and_then(CodeType::filling) });
-    let quantization = tensor.get::<ForwardsUOffset<Node>>(4)?.filter(|_| !dtype.is_some_and(DType::is_float));
+    let quantization = tensor.get::<ForwardsUOffset<AnyTable>>(4)?.filter(|_| !dtype.is_some_and(DType::is_float));
     let parameters = quantization.map(|node| parameters(node, code, lens.len(), &label)).transpose()?.flatten();
     let buffer = buffers.get(tensor.get::<u32>(2)?.unwrap_or(0) as usize);
     let stored = data_of(*buffer.context("its buffer does not exist")?, file)?;
@@ -138,7 +138,7 @@ fn add_tensor(
         contents.activations.extend(parameters.and_then(Result::ok).map(|parameters| (name.into(), parameters)));
         return Ok(());
     }
-    let Some(dtype) = dtype.filter(|_| matches!(tensor.get::<ForwardsUOffset<Node>>(6), Ok(None))) else {
+    let Some(dtype) = dtype.filter(|_| matches!(tensor.get::<ForwardsUOffset<AnyTable>>(6), Ok(None))) else {
         let tensor = Err(format!("sparse tensors, and those of LiteRT's type {kind}, are not supported"));
         contents.entries.push(Entry { name: name.into(), tensor, original: None });
         return Ok(());
@@ -160,7 +160,7 @@ fn add_tensor(
 
 fn read(engine: &Engine, file: &Region, label: &str) -> Result<Contents> {
     file.visit(engine, 0..file.len(), |bytes| {
-        let model = flatbuffers::root::<Node>(bytes).ok().context("it is damaged or truncated")?;
+        let model = flatbuffers::root::<AnyTable>(bytes).ok().context("it is damaged or truncated")?;
         let (buffers, mut contents, mut names) = (model.children(4)?, Contents::default(), HashSet::new());
         for (graph, tensors) in model.children(2)?.into_iter().map(|graph| graph.children(0)).enumerate() {
             for (index, tensor) in tensors?.into_iter().enumerate() {

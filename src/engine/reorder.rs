@@ -5,7 +5,7 @@
 //! only reads are scattered: they cost less than writes, and do not wait for each other.
 
 use super::{Buffer, CHUNK, Engine, Pass, Phase, Region, Sink, Space};
-use crate::kernel::{self, Axis, with_word};
+use crate::kernel::{self, Axis, pieces, with_word};
 use anyhow::Result;
 use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
@@ -63,8 +63,8 @@ impl Blocks {
         let (short, long) = if spooled { (&target_order, &source_order) } else { (&source_order, &target_order) };
         // A scattered write costs more than missing the cache does, so long rows of the target get a larger block.
         let has_long_rows = !spooled && axes.first().is_some_and(|fastest| fastest.len * RUN_BYTES > CHUNK);
-        let volume = if has_long_rows { 4 * CHUNK } else { CHUNK };
-        short.iter().for_each(|&axis| grow(axis, RUN_BYTES / size));
+        let (run, volume) = if has_long_rows { (2 * RUN_BYTES, 8 * CHUNK) } else { (RUN_BYTES, CHUNK) };
+        short.iter().for_each(|&axis| grow(axis, run / size));
         long.iter().for_each(|&axis| grow(axis, volume / size));
         Self { axes, sides, source_order }
     }
@@ -103,9 +103,34 @@ impl Blocks {
     /// Reads the block of `extents` and reorders it.
     fn reorder(&self, engine: &Engine, source: &Region, size: usize, extents: &[Range<usize>]) -> Result<Buffer> {
         let lens: Vec<usize> = extents.iter().map(Range::len).collect();
+        let bytes = size * lens.iter().product::<usize>();
+        let (after, mut moved): (_, Buffer) = (strides(&lens, 0..lens.len()), Buffer::new(bytes));
+        if bytes <= CHUNK {
+            return self.reorder_into(engine, source, size, extents, &after, &mut moved).map(|()| moved);
+        }
+        // A large block is read in slabs that fit the cache.
+        let (start, mut slab) = (extents[0].start, extents.to_vec());
+        for piece in pieces(extents[0].clone(), (CHUNK / 8 / (bytes / lens[0])).max(1)) {
+            slab[0] = piece;
+            self.reorder_into(engine, source, size, &slab, &after, &mut moved[(slab[0].start - start) * size..])?;
+        }
+        Ok(moved)
+    }
+
+    /// Reads the elements of `extents`, and puts them into `moved` with the strides `after`.
+    fn reorder_into(
+        &self,
+        engine: &Engine,
+        source: &Region,
+        size: usize,
+        extents: &[Range<usize>],
+        after: &[usize],
+        moved: &mut [u8],
+    ) -> Result<()> {
+        let lens: Vec<usize> = extents.iter().map(Range::len).collect();
         let volume: usize = lens.iter().product();
-        let (before, after) = (strides(&lens, self.source_order.iter().copied()), strides(&lens, 0..lens.len()));
-        let (mut read, mut moved): (Buffer, Buffer) = (Buffer::new(volume * size), Buffer::new(volume * size));
+        let (before, mut read): (_, Buffer) =
+            (strides(&lens, self.source_order.iter().copied()), Buffer::new(volume * size));
 
         let in_source = |&axis: &usize| Axis { len: lens[axis], from: self.axes[axis].from, to: before[axis] };
         let (joined, apart): (Vec<Axis>, _) = self.source_order.iter().map(in_source).partition(|it| it.from == it.to);
@@ -122,11 +147,10 @@ impl Blocks {
         let columns = rest.remove(0);
         let rows = rest.remove((0..rest.len()).min_by_key(|&index| rest[index].from).unwrap_or(0));
         with_word!(size, Word => walk(&rest, [0, 0], &mut |[from, to]| {
-            let (read, moved): (&[Word], &mut [Word]) = (cast_slice(&read), cast_slice_mut(&mut moved));
+            let (read, moved): (&[Word], &mut [Word]) = (cast_slice(&read), cast_slice_mut(moved));
             kernel::copy_strided(engine.isa, &read[from..], rows, columns, &mut moved[to..]);
             Ok(())
-        }))?;
-        Ok(moved)
+        }))
     }
 }
 

@@ -31,7 +31,7 @@ impl Headerless {
         ensure!(!is_decimal || self.wide.is_none(), "--input-word is for memory images, and not for decimal text");
         let read_as =
             |word: WordType| Ok((word.storage, read(engine, region.clone(), Expected { word, wide: self.wide })?));
-        let (dtype, found): (DType, container::Found) = match self.word {
+        let (dtype, found): (DType, container::Recovered) = match self.word {
             Some(word) => read_as(word)?,
             None => {
                 ensure!(is_decimal, "{format} input needs --input-dtype");

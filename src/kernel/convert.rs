@@ -3,27 +3,9 @@
 //! A type is loaded into a working type and stored from one, so there is no function per pair.
 
 use super::scalar::{self, Real};
-use super::{Isa, intrinsics, isa::vectorized, small, with_real, with_word};
+use super::{Isa, Working, intrinsics, isa::vectorized, small, with_real, with_word};
 use crate::tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use std::fmt::Debug;
-
-/// A working type as the host sees it.
-pub trait Working: Real + Pod + Debug + Send + Sync {
-    const DTYPE: DType;
-    /// A value at any address.
-    type Bytes: Pod;
-}
-
-impl Working for f32 {
-    const DTYPE: DType = DType::F32;
-    type Bytes = [u8; 4];
-}
-
-impl Working for f64 {
-    const DTYPE: DType = DType::F64;
-    type Bytes = [u8; 8];
-}
 
 const STAGE: usize = 512;
 /// The lowest bit of a 64-bit integer that float64 always has room for.

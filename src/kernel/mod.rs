@@ -26,9 +26,10 @@ pub mod scalar;
 mod small;
 mod sums;
 mod tiles;
+mod working;
 
 pub use block_scales::{BlockScales, MxRule, NvRule};
-pub use convert::{Working, convert, copy_words, load, load_parts, store, widened};
+pub use convert::{convert, copy_words, load, load_parts, store, widened};
 pub use elementwise::{extremum, fill_noise, round};
 pub use fit::{Fitter, Levels, Weights};
 pub use histogram::{BINS, ROWS, count_bins, count_digits, count_rows};
@@ -48,3 +49,4 @@ pub use sums::{
 };
 pub use tiles::{BATCH, TILE, pieces};
 pub(crate) use tiles::{with_real, with_word};
+pub use working::Working;

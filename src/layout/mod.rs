@@ -7,7 +7,7 @@ mod motion;
 mod syntax;
 mod window;
 
-pub use syntax::Layout;
+pub use syntax::Rearrangement;
 
 use crate::encoding::{Encoding, Planned, Provenance, Role, Sinks, Tensor};
 use crate::engine::{Array, Engine, Phase};
@@ -27,7 +27,7 @@ fn element(value: f64, dtype: DType) -> Result<Filler> {
     Ok(Filler { values: Array::in_memory(Header::scalar(dtype), "the padding", bytes.into()), groups: Groups::Tensor })
 }
 
-impl Layout {
+impl Rearrangement {
     pub fn apply(&self, tensor: &Tensor) -> Result<Tensor> {
         self.move_all(tensor).with_context(|| tensor.label())
     }
@@ -61,7 +61,7 @@ impl Layout {
 }
 
 pub struct Move {
-    pub layout: Layout,
+    pub layout: Rearrangement,
     /// Whether the output takes its bytes in any order, which saves a transposition its spool.
     pub scatters: bool,
 }

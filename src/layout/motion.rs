@@ -1,6 +1,6 @@
 //! The three things that can be done to an array of a known shape, and what each does to its groups.
 
-use super::window::{self, Filler, Window};
+use super::window::{self, AxisWindow, Filler};
 use crate::engine::Array;
 use crate::tensor::Groups;
 use anyhow::Result;
@@ -10,7 +10,7 @@ pub enum Motion {
     Permute(Vec<usize>),
     Reshape(Vec<usize>),
     /// A window on each axis.
-    Windows(Vec<Window>),
+    Windows(Vec<AxisWindow>),
 }
 
 impl Motion {

@@ -1,7 +1,7 @@
 //! A change of layout as the user types it, and what that comes to for a shape.
 
 use super::motion::Motion;
-use super::window::Window;
+use super::window::AxisWindow;
 use crate::tensor::bracketed;
 use anyhow::{Context, Result, bail, ensure};
 
@@ -14,7 +14,7 @@ pub enum Index {
 }
 
 #[derive(Clone)]
-pub enum Layout {
+pub enum Rearrangement {
     Transpose(Vec<i64>),
     Reshape(Vec<i64>),
     Slice(Vec<Index>),
@@ -35,7 +35,7 @@ fn within(index: i64, len: usize) -> Option<usize> {
     usize::try_from(if index < 0 { index + len as i64 } else { index }).ok().filter(|&index| index < len)
 }
 
-fn slice([start, stop, step]: [Option<i64>; 3], len: usize) -> Window {
+fn slice([start, stop, step]: [Option<i64>; 3], len: usize) -> AxisWindow {
     // A step beyond the length takes one element at most, as the length itself does.
     let (len, step) = (len as i64, step.unwrap_or(1).clamp(-(len as i64) - 1, len as i64 + 1));
     let (least, most) = if step > 0 { (0, len) } else { (-1, len - 1) };
@@ -43,10 +43,10 @@ fn slice([start, stop, step]: [Option<i64>; 3], len: usize) -> Window {
     let (first, last) = if step > 0 { (least, most) } else { (most, least) };
     let (start, stop) = (start.map_or(first, place), stop.map_or(last, place));
     let count = ((stop - start + step - step.signum()) / step).max(0);
-    Window { start: start.max(0) as usize, step: step as isize, ..Window::whole(count as usize) }
+    AxisWindow { start: start.max(0) as usize, step: step as isize, ..AxisWindow::whole(count as usize) }
 }
 
-impl Layout {
+impl Rearrangement {
     pub fn of_axes(axes: &[usize]) -> Self {
         Self::Transpose(axes.iter().map(|&axis| axis as i64).collect())
     }
@@ -152,9 +152,9 @@ impl Layout {
                     Index::One(index) => {
                         let start = within(index, len)
                             .with_context(|| format!("the index {index} is out of range for a length of {len}"))?;
-                        Ok(Window { start, kept: false, ..Window::whole(1) })
+                        Ok(AxisWindow { start, kept: false, ..AxisWindow::whole(1) })
                     }
-                    Index::Ellipsis => Ok(Window::whole(len)),
+                    Index::Ellipsis => Ok(AxisWindow::whole(len)),
                 };
                 Motion::Windows(all.iter().zip(shape).map(window).collect::<Result<_>>()?)
             }
@@ -164,8 +164,11 @@ impl Layout {
                     "the shape {shown} takes one width, or {rank}, and not {}",
                     widths.len()
                 );
-                let window =
-                    |(&len, &[before, after]): (&usize, &[usize; 2])| Window { before, after, ..Window::whole(len) };
+                let window = |(&len, &[before, after]): (&usize, &[usize; 2])| AxisWindow {
+                    before,
+                    after,
+                    ..AxisWindow::whole(len)
+                };
                 Motion::Windows(shape.iter().zip(widths.iter().cycle()).map(window).collect())
             }
         })

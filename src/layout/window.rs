@@ -8,7 +8,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Window {
+pub struct AxisWindow {
     pub start: usize,
     pub step: isize,
     pub len: usize,
@@ -25,7 +25,7 @@ pub struct Filler {
     pub groups: Groups,
 }
 
-impl Window {
+impl AxisWindow {
     pub fn whole(len: usize) -> Self {
         Self { start: 0, step: 1, len, before: 0, after: 0, kept: true }
     }
@@ -51,7 +51,7 @@ impl Window {
 
 /// `count` units that start at `from` in the source and lie `step` apart there, and their offset in the result.
 #[derive(Clone, Copy)]
-struct Run {
+struct Stretch {
     from: usize,
     count: usize,
     to: usize,
@@ -61,13 +61,13 @@ struct Run {
 struct Gatherer {
     source: Data,
     /// Each with the stride of its axis in the source, in units.
-    windows: Vec<(Window, usize)>,
+    windows: Vec<(AxisWindow, usize)>,
     unit: usize,
 }
 
 impl Gatherer {
     /// Calls `visit` with the runs of the result's units in `range`, none of which reaches over more than a chunk.
-    fn each_run(&self, range: Range<usize>, mut visit: impl FnMut(Run) -> Result<()>) -> Result<()> {
+    fn each_run(&self, range: Range<usize>, mut visit: impl FnMut(Stretch) -> Result<()>) -> Result<()> {
         let (&(last, _), outer) = self.windows.split_last().expect("there is always one");
         let most = (CHUNK / (self.unit * self.source.header.dtype.size()) / last.step.unsigned_abs()).max(1);
         for row in pieces(range.start / last.size() * last.size()..range.end, last.size()) {
@@ -82,7 +82,7 @@ impl Gatherer {
             let Some(origin) = origin else { continue };
             let first = row.start + last.before;
             for piece in pieces(first.max(range.start)..(first + last.len).min(range.end), most) {
-                visit(Run {
+                visit(Stretch {
                     from: origin.wrapping_add_signed((piece.start - first) as isize * last.step),
                     count: piece.len(),
                     to: piece.start,
@@ -97,7 +97,7 @@ impl Gatherer {
         let (unit, size, step) =
             (self.unit, self.source.header.dtype.size(), self.windows[self.windows.len() - 1].0.step);
         // The source's elements that a run reaches over, of which only those of its first and last unit may be unused.
-        let reach = |run: Run| {
+        let reach = |run: Stretch| {
             let end = run.from.wrapping_add_signed((run.count - 1) as isize * step);
             let (skipped, wanted) = (range.start.saturating_sub(run.to * unit), range.end - run.to * unit);
             if run.count == 1 {
@@ -106,7 +106,7 @@ impl Gatherer {
                 run.from.min(end) * unit..(run.from.max(end) + 1) * unit
             }
         };
-        let mut copy = |runs: &[Run], span: Range<usize>| {
+        let mut copy = |runs: &[Stretch], span: Range<usize>| {
             if runs.is_empty() {
                 return Ok(());
             }
@@ -165,12 +165,14 @@ fn fill_by_group(engine: &Engine, values: &Data, spread: &Spread, range: Range<u
     })
 }
 
-pub fn view(array: &Array, windows: &[Window], filler: Filler) -> Result<Array> {
+pub fn view(array: &Array, windows: &[AxisWindow], filler: Filler) -> Result<Array> {
     let shape = array.header.shape();
     let header =
         Header::new(array.header.dtype, windows.iter().filter(|it| it.kept).map(|it| it.size()).collect(), Order::C)?;
-    let touched =
-        windows.iter().zip(shape).rposition(|(window, &len)| Window { kept: true, ..*window } != Window::whole(len));
+    let touched = windows
+        .iter()
+        .zip(shape)
+        .rposition(|(window, &len)| AxisWindow { kept: true, ..*window } != AxisWindow::whole(len));
     let Some(touched) = touched.filter(|_| header.count() > 0) else {
         return match header.count() {
             // A pipe must still be read to its end.

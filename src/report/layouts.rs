@@ -3,7 +3,7 @@
 use super::compare::{Criterion, compare_tensors};
 use crate::encoding::Tensor;
 use crate::engine::Engine;
-use crate::layout::Layout;
+use crate::layout::Rearrangement;
 use crate::tensor::{Grouping, Groups};
 use anyhow::Result;
 
@@ -39,7 +39,7 @@ pub fn fitting_transpose(engine: &Engine, a: &Tensor, b: &Tensor, dump: bool) ->
         tried.push(moving);
         first.get_or_insert(axes.clone());
         let measure = || {
-            let (a, b) = (Layout::of_axes(&axes).apply(a)?, Layout::of_shape(&shape_of(&axes)).apply(b)?);
+            let (a, b) = (Rearrangement::of_axes(&axes).apply(a)?, Rearrangement::of_shape(&shape_of(&axes)).apply(b)?);
             compare_tensors(engine, [&a, &b], Criterion::MinSqnr(0.0), false)
         };
         if a.header.count() <= MAX_COUNT && matches!(measure(), Ok((Some(errors), _)) if errors.sqnr_db > CONVINCING_DB)
@@ -59,8 +59,9 @@ pub fn worst_channel(
 ) -> Result<Option<(usize, f64)>> {
     let shape = sides[0].header.shape();
     let Groups::Axis(axis) = Grouping::along(Some(axis), None).resolve(shape)? else { return Ok(None) };
-    let layout =
-        Layout::of_axes(&Vec::from_iter([axis].into_iter().chain((0..shape.len()).filter(|&other| other != axis))));
+    let layout = Rearrangement::of_axes(&Vec::from_iter(
+        [axis].into_iter().chain((0..shape.len()).filter(|&other| other != axis)),
+    ));
     let [a, b] = sides.map(|side| layout.apply(&side.encoding.block().map_or(side.clone(), |_| side.numbers().into())));
     Ok(compare_tensors(engine, [&a?, &b?], criterion, false)?.0.map(|errors| errors.worst_row))
 }

@@ -3,13 +3,17 @@
 import importlib.util
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
 from tool import run
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="vLLM is not installed")
-SCHEMES = ["--dtype int4", "--activations int8", "--dtype fp8", "--dtype int4 --dtype-for *.0.*=keep"]
+SCHEMES = ["--dtype int4", "--activations int8", "--dtype fp8 --activations fp8", "--dtype int4 --dtype-for *.0.*=keep"]
+
+
+TEXT = Path("/usr/share/common-licenses/GPL-3").read_text()[1000:2000]
 
 
 def answer(folder):
@@ -23,14 +27,18 @@ def download(name):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_a_sharded_decoder_answers(scheme):
+def test_a_sharded_decoder_has_the_loss_of_its_weights(scheme):
     import transformers
 
     folder = download("HuggingFaceTB/SmolLM2-135M-Instruct")
     transformers.AutoModelForCausalLM.from_pretrained(folder).save_pretrained("model", max_shard_size="100MB")
     transformers.AutoTokenizer.from_pretrained(folder).save_pretrained("model")
     run(f"quantize model -o decoder {scheme}")
-    assert "Paris" in answer("decoder")
+    run("dequantize decoder -o back")
+    tokens = transformers.AutoTokenizer.from_pretrained("back")(TEXT, return_tensors="pt").input_ids
+    loss = transformers.AutoModelForCausalLM.from_pretrained("back", dtype="float32")(tokens, labels=tokens).loss.item()
+    print(scheme, found := float(answer("decoder")), loss)
+    assert found == pytest.approx(loss, rel=0.04)
 
 
 def test_an_encoder_tells_near_from_far():
@@ -43,11 +51,11 @@ if __name__ == "__main__":
     import vllm
 
     folder = sys.argv[1]
-    model = vllm.LLM(folder, enforce_eager=True, max_model_len=128, gpu_memory_utilization=0.1)
+    model = vllm.LLM(folder, enforce_eager=True, max_model_len=256, gpu_memory_utilization=0.1)
     if folder == "encoder":
         texts = ["A cat sleeps on the sofa.", "The kitten naps on a couch.", "Interest rates rose."]
         first, *others = (it.outputs.embedding for it in model.embed(texts))
         print("ANSWER", *(sum(a * b for a, b in zip(first, other)) for other in others))
     else:
-        greedy = vllm.SamplingParams(temperature=0, max_tokens=8)
-        print("ANSWER", repr(model.generate("The capital of France is", greedy)[0].outputs[0].text))
+        scores = model.generate(TEXT, vllm.SamplingParams(max_tokens=1, prompt_logprobs=0))[0].prompt_logprobs[1:]
+        print("ANSWER", -sum(score.logprob for token in scores for score in token.values()) / len(scores))

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use std::borrow::Cow;
 use std::collections::HashSet;
 use types::TensorType;
-use wire::{Parser, Printer};
+use wire::{WireReader, WireWriter};
 
 pub(super) static FORMAT: Format = Format {
     name: "gguf",
@@ -31,7 +31,7 @@ const MAX_ALIGNMENT: usize = 1 << 20;
 const MAX_RANK: usize = 4;
 const MAX_NAME: usize = 63;
 
-struct Record {
+struct TensorInfo {
     name: String,
     /// With the row's length last.
     shape: Vec<usize>,
@@ -46,9 +46,9 @@ fn alignment(metadata: &Metadata) -> Result<usize> {
     sound.with_context(|| format!("{ALIGNMENT} must be a uint32 power of two, up to {MAX_ALIGNMENT}"))
 }
 
-type Pair = (String, Value);
+type KeyValue = (String, Value);
 
-fn parse_header(parser: &mut Parser) -> Result<(Vec<Pair>, Vec<Record>)> {
+fn parse_header(parser: &mut WireReader) -> Result<(Vec<KeyValue>, Vec<TensorInfo>)> {
     let (tensors, keys) = (parser.count(24)?, parser.count(13)?);
     let (mut pairs, mut known) = (Vec::new(), HashSet::new());
     for _ in 0..keys {
@@ -62,14 +62,14 @@ fn parse_header(parser: &mut Parser) -> Result<(Vec<Pair>, Vec<Record>)> {
         ensure!(rank <= MAX_DIMENSIONS, "{name} claims {rank} dimensions");
         let mut shape: Vec<usize> = (0..rank).map(|_| Ok(parser.u64()?.try_into()?)).collect::<Result<_>>()?;
         shape.reverse();
-        Ok(Record { name, shape, type_id: parser.u32()?, offset: parser.u64()? })
+        Ok(TensorInfo { name, shape, type_id: parser.u32()?, offset: parser.u64()? })
     });
     Ok((pairs, records.collect::<Result<_>>()?))
 }
 
 fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
     const DAMAGED: &str = "the GGUF header is damaged or truncated";
-    let mut parser = Parser::new(region);
+    let mut parser = WireReader::new(region);
     let version = parser.u32().and_then(|_magic| parser.u32()).context(DAMAGED)?;
     ensure!(!matches!(version.swap_bytes(), 1..=3), "this GGUF is big-endian; convert it with gguf-convert-endian");
     ensure!(matches!(version, 2 | 3), "GGUF version {version} is not supported, only 2 and 3 are");
@@ -99,7 +99,7 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
 }
 
 /// Unless the type is unknown, in which case the tensor reaches to the next.
-fn stored_len(record: &Record) -> Result<Option<usize>> {
+fn stored_len(record: &TensorInfo) -> Result<Option<usize>> {
     let count = Header::new(DType::U8, record.shape.clone(), Order::C)?.count();
     let Some((values, bytes)) = TensorType::of_id(record.type_id).map(TensorType::block) else { return Ok(None) };
     let row = record.shape.last().unwrap_or(&1);
@@ -107,7 +107,7 @@ fn stored_len(record: &Record) -> Result<Option<usize>> {
     Ok(Some(count / values * bytes))
 }
 
-fn entry(Record { name, shape, type_id, .. }: Record, stored: Region, file: &str) -> Result<Entry> {
+fn entry(TensorInfo { name, shape, type_id, .. }: TensorInfo, stored: Region, file: &str) -> Result<Entry> {
     let label = format!("{file}: {name}").into();
     Ok(match TensorType::of_id(type_id) {
         Some(TensorType::Plain(dtype)) => {
@@ -164,7 +164,7 @@ impl Frame for PaddedHeader {
 fn lay_out(parts: &[&Part], metadata: &Metadata) -> Result<Layout> {
     let (alignment, framing) = (alignment(metadata)?, metadata.framing.unwrap_or(Framing::USUAL));
     let note = |part: &&Part| Some(([NOTE, &part.name].concat(), Value::from(part.note.as_deref()?)));
-    let (notes, mut out) = (Metadata::from_iter(parts.iter().filter_map(note)), Printer(MAGIC.into()));
+    let (notes, mut out) = (Metadata::from_iter(parts.iter().filter_map(note)), WireWriter(MAGIC.into()));
     out.u32(framing.version);
     out.u64(parts.len());
     out.u64(metadata.iter().len() + notes.iter().len());

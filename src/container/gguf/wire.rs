@@ -15,13 +15,13 @@ const LIST: u32 = 9;
 const NUMBERS: [(u32, DType); 11] =
     [(0, U8), (1, I8), (2, U16), (3, I16), (4, U32), (5, I32), (6, F32), (7, Bool), (10, U64), (11, I64), (12, F64)];
 
-pub struct Parser {
+pub struct WireReader {
     reader: BufReader<Region>,
     pub position: usize,
     len: usize,
 }
 
-impl Parser {
+impl WireReader {
     pub fn new(file: &Region) -> Self {
         Self { reader: BufReader::new(file.clone()), position: 0, len: file.len() }
     }
@@ -111,9 +111,9 @@ fn number_id(dtype: DType) -> u32 {
 }
 
 #[derive(Default)]
-pub struct Printer(pub Vec<u8>);
+pub struct WireWriter(pub Vec<u8>);
 
-impl Printer {
+impl WireWriter {
     pub fn u32(&mut self, value: u32) {
         self.0.extend(value.to_le_bytes());
     }

@@ -11,10 +11,12 @@ pub enum Fault {
     EmptyCell,
     /// It has a comma that may be a decimal point or group thousands, or may part two numbers.
     Comma,
+    /// It has a number alone in parentheses, which is how accountants write a negative one.
+    Parentheses,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Row {
+pub struct LineCounts {
     pub cells: usize,
     /// Whether it starts or ends with a separator, and so may have an empty cell there.
     pub is_open: bool,
@@ -23,7 +25,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Class {
+enum ByteClass {
     Cell,
     Space,
     Tab,
@@ -35,7 +37,7 @@ enum Class {
 }
 
 pub struct LineParser {
-    classes: [Class; 256],
+    classes: [ByteClass; 256],
     word: WordType,
     /// The least and the greatest value, of integers.
     limits: Option<(i128, i128)>,
@@ -46,15 +48,15 @@ pub struct LineParser {
 impl LineParser {
     pub fn new(word: WordType, semicolons: bool) -> Self {
         let classes = std::array::from_fn(|byte| match byte as u8 {
-            b' ' | 0 | 0x0b | 0x0c | 0x1a => Class::Space,
-            b'\t' => Class::Tab,
-            b'[' | b']' | b'(' | b')' | b'{' | b'}' => Class::Bracket,
-            b'"' | b'\'' => Class::Quote,
-            b',' if semicolons => Class::Cell,
-            b',' | b';' => Class::Separator,
-            b'#' | b'/' => Class::Comment,
-            b'\n' | b'\r' => Class::End,
-            _ => Class::Cell,
+            b' ' | 0 | 0x0b | 0x0c | 0x1a => ByteClass::Space,
+            b'\t' => ByteClass::Tab,
+            b'[' | b']' | b'(' | b')' | b'{' | b'}' => ByteClass::Bracket,
+            b'"' | b'\'' => ByteClass::Quote,
+            b',' if semicolons => ByteClass::Cell,
+            b',' | b';' => ByteClass::Separator,
+            b'#' | b'/' => ByteClass::Comment,
+            b'\n' | b'\r' => ByteClass::End,
+            _ => ByteClass::Cell,
         });
         let of_code = word.code_type().map(|code| code.range(false)).map(|(lo, hi)| (lo.into(), hi.into()));
         let limits = (!word.storage.is_float()).then(|| of_code.unwrap_or_else(|| word.storage.limits()));
@@ -68,7 +70,7 @@ impl LineParser {
     }
 
     fn cell<'a>(&self, text: &'a [u8]) -> &'a [u8] {
-        &text[..text.iter().position(|&byte| self.classes[usize::from(byte)] != Class::Cell).unwrap_or(text.len())]
+        &text[..text.iter().position(|&byte| self.classes[usize::from(byte)] != ByteClass::Cell).unwrap_or(text.len())]
     }
 
     /// Appends the number that `text` starts with, and returns its length and whether the type holds it.
@@ -106,7 +108,7 @@ impl LineParser {
 
     /// Appends the cell that `text` starts with, and returns its length.
     #[inline(always)]
-    fn take_cell(&self, text: &[u8], row: &mut Row, out: &mut Vec<u8>) -> Result<usize, Fault> {
+    fn take_cell(&self, text: &[u8], row: &mut LineCounts, out: &mut Vec<u8>) -> Result<usize, Fault> {
         let shown = || String::from_utf8_lossy(self.cell(text)).chars().take(40).collect();
         let found = if self.semicolons {
             let cell = self.cell(text);
@@ -127,14 +129,14 @@ impl LineParser {
 
     /// Appends the numbers of the line that `text` starts with, and returns how long it is without its end. A line that
     /// is `continued` began in an earlier piece.
-    pub fn parse(&self, text: &[u8], continued: bool, out: &mut Vec<u8>) -> Result<(Row, usize), Fault> {
-        let (mut row, mut at) = (Row::default(), 0);
+    pub fn parse(&self, text: &[u8], continued: bool, out: &mut Vec<u8>) -> Result<(LineCounts, usize), Fault> {
+        let (mut row, mut at) = (LineCounts::default(), 0);
         // What has come since the last cell, and what has parted cells so far.
         let (mut separators, mut tabs, mut bracket, mut quoted) = (0, 0, false, false);
         let (mut by_space, mut by_tight_comma) = (false, false);
         while let Some(&byte) = text.get(at) {
             match self.classes[usize::from(byte)] {
-                Class::Cell => {
+                ByteClass::Cell => {
                     let allowed = usize::from(row.cells > 0 || continued || bracket);
                     if separators > allowed || (tabs > 1 && row.cells > 0) {
                         return Err(Fault::EmptyCell);
@@ -144,26 +146,30 @@ impl LineParser {
                         by_tight_comma |= text[at - 1] == b',';
                     }
                     row.is_open |= row.cells == 0 && tabs > 0;
+                    let may_be_negated = bracket && text[at - 1] == b'(' && byte != b'-';
                     at += self.take_cell(&text[at..], &mut row, out)?;
+                    if may_be_negated && text.get(at) == Some(&b')') {
+                        return Err(Fault::Parentheses);
+                    }
                     (row.cells, separators, tabs, bracket) = (row.cells + 1, 0, 0, false);
                     continue;
                 }
-                Class::Separator if quoted && byte == b',' && row.cells > 0 => return Err(Fault::Comma),
+                ByteClass::Separator if quoted && byte == b',' && row.cells > 0 => return Err(Fault::Comma),
                 // A statement of C ends with a semicolon, and a row of a nested list with a bracket and a comma.
-                Class::Separator => separators = if bracket { 1 } else { separators + 1 },
-                Class::Tab => tabs += 1,
-                Class::Bracket => bracket = true,
-                Class::Quote => quoted = !quoted,
-                Class::Space => {}
-                Class::Comment if byte == b'/' && text.get(at + 1) != Some(&b'/') => {
+                ByteClass::Separator => separators = if bracket { 1 } else { separators + 1 },
+                ByteClass::Tab => tabs += 1,
+                ByteClass::Bracket => bracket = true,
+                ByteClass::Quote => quoted = !quoted,
+                ByteClass::Space => {}
+                ByteClass::Comment if byte == b'/' && text.get(at + 1) != Some(&b'/') => {
                     return Err(Fault::Word("/".into()));
                 }
                 // A spreadsheet writes its errors so, as in #N/A.
-                Class::Comment if byte == b'#' && text.get(at + 1).is_some_and(u8::is_ascii_uppercase) => {
+                ByteClass::Comment if byte == b'#' && text.get(at + 1).is_some_and(u8::is_ascii_uppercase) => {
                     return Err(Fault::Word(format!("#{}", String::from_utf8_lossy(self.cell(&text[at + 1..])))));
                 }
-                Class::Comment => at += line_len(&text[at..]) - 1,
-                Class::End => break,
+                ByteClass::Comment => at += line_len(&text[at..]) - 1,
+                ByteClass::End => break,
             }
             at += 1;
         }
@@ -177,11 +183,21 @@ impl LineParser {
 
     /// How many of a line's cells are numbers, and how many are words.
     pub fn census(&self, line: &[u8]) -> (usize, usize) {
-        let cells = line.split(|&byte| self.classes[usize::from(byte)] != Class::Cell).filter(|cell| !cell.is_empty());
+        let cells =
+            line.split(|&byte| self.classes[usize::from(byte)] != ByteClass::Cell).filter(|cell| !cell.is_empty());
         let (numbers, words): (Vec<_>, Vec<_>) = cells.partition(|cell| {
-            !matches!(self.take_cell(cell, &mut Row::default(), &mut Vec::new()), Err(Fault::Word(_)))
+            !matches!(self.take_cell(cell, &mut LineCounts::default(), &mut Vec::new()), Err(Fault::Word(_)))
         });
         (numbers.len(), words.len())
+    }
+
+    /// How many of the fields between a line's separators or tabs are one number, and how many are other text.
+    pub fn field_census(&self, line: &[u8]) -> (usize, usize) {
+        let fields =
+            line.split(|&byte| matches!(self.classes[usize::from(byte)], ByteClass::Separator | ByteClass::Tab));
+        let (numbers, others): (Vec<_>, Vec<_>) =
+            fields.filter(|field| !field.trim_ascii().is_empty()).partition(|field| self.census(field) == (1, 0));
+        (numbers.len(), others.len())
     }
 }
 

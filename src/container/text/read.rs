@@ -1,8 +1,8 @@
 //! A file of decimal text: its titles are passed over, and then all threads parse pieces of the rest.
 
 use super::in_utf8;
-use super::line::{Fault, LineParser, Row, line_len};
-use crate::container::{Expected, Found};
+use super::line::{Fault, LineCounts, LineParser, line_len};
+use crate::container::{Expected, Recovered};
 use crate::engine::{Data, Engine, Pass, Phase, Region, Space};
 use crate::kernel::pieces;
 use crate::tensor::{Header, WordType};
@@ -39,6 +39,9 @@ fn describe(fault: Fault, word: WordType) -> String {
             format!("{text} does not fit {name}; check --input-dtype")
         }
         Fault::EmptyCell => "a cell is empty".into(),
+        Fault::Parentheses => {
+            "a number in parentheses may be negative; save it with a minus sign, or without them".into()
+        }
         Fault::Comma => {
             "a comma here may be part of a number; save numbers with a decimal point and no thousands mark".into()
         }
@@ -68,7 +71,7 @@ fn first_row(engine: &Engine, text: &Region, word: WordType) -> Result<(usize, L
         let lists_numbers =
             data.rsplit(|byte| b"[({".contains(byte)).next().is_some_and(|last| parser.census(last).0 > 0);
         match outcome {
-            Ok((Row { cells: 0, .. }, _)) => {}
+            Ok((LineCounts { cells: 0, .. }, _)) => {}
             Err(Fault::Word(found)) if found.contains("...") && numbers > 0 && words == 1 => return Ok((at, parser)),
             Err(_) if words > 0 && opens_list && lists_numbers => {
                 return Err(on_line(
@@ -78,7 +81,12 @@ fn first_row(engine: &Engine, text: &Region, word: WordType) -> Result<(usize, L
                     "the first numbers share their line with words; remove those".into(),
                 ));
             }
-            Err(_) if words > 0 || numbers == 0 => doubtful = (numbers > words).then_some((at, numbers, words)),
+            Err(_) if words > 0 || numbers == 0 => {
+                doubtful = match parser.field_census(line) {
+                    (numbers @ 1.., others @ 1..) => Some((at, numbers, others)),
+                    _ => (numbers > words).then_some((at, numbers, words)),
+                }
+            }
             _ => {
                 if let Some((title, ..)) =
                     doubtful.filter(|&(_, own, words)| own + words == numbers || (own == numbers && own > 2))
@@ -92,7 +100,10 @@ fn first_row(engine: &Engine, text: &Region, word: WordType) -> Result<(usize, L
         }
         at += len + 1;
     }
-    anyhow::ensure!(head.trim_ascii().is_empty(), "it has no line of decimal numbers alone");
+    anyhow::ensure!(
+        head.trim_ascii().is_empty(),
+        "it has no line of decimal numbers alone; remove any column of words"
+    );
     Ok((text.len(), LineParser::new(word, false)))
 }
 
@@ -112,7 +123,7 @@ struct Survey {
 }
 
 impl Survey {
-    fn add(&mut self, row: Row, offset: usize, is_complete: bool) {
+    fn add(&mut self, row: LineCounts, offset: usize, is_complete: bool) {
         self.begun += row.cells;
         self.marks = [
             self.marks[0].or(row.has_point.then_some(offset)),
@@ -155,7 +166,7 @@ fn cut(text: &Region, position: usize, start: usize) -> Result<(usize, bool)> {
     ))
 }
 
-pub fn read(engine: &Engine, text: Region, Expected { word, .. }: Expected) -> Result<Found> {
+pub fn read(engine: &Engine, text: Region, Expected { word, .. }: Expected) -> Result<Recovered> {
     let text = in_utf8(text)?;
     let (start, parser) = first_row(engine, &text, word)?;
     let spool = Space::spool(text.len().div_ceil(2) as u64 * parser.dtype().size() as u64)?;
@@ -208,5 +219,5 @@ pub fn read(engine: &Engine, text: Region, Expected { word, .. }: Expected) -> R
         narrowed.copy(engine, Phase::Spool, &|offset, bytes| spool.write(offset as u64, bytes))?;
         elements = spool.into_region()?;
     }
-    Ok(Found { shape, ..elements.into() })
+    Ok(Recovered { shape, ..elements.into() })
 }

@@ -30,11 +30,11 @@ struct Sparsity {
 #[derive(Deserialize)]
 struct Group {
     targets: Vec<String>,
-    weights: Option<Weights>,
+    weights: Option<WeightsConfig>,
 }
 
 #[derive(Deserialize)]
-struct Weights {
+struct WeightsConfig {
     num_bits: u32,
     #[serde(rename = "type")]
     kind: String,
@@ -61,7 +61,7 @@ impl Quantization {
         let plain = sparsity.is_none_or(|format| format == "dense")
             && this.transform_config.as_ref().is_none_or(BTreeMap::is_empty);
         ensure!(plain, "sparse or rotated weights cannot be decoded");
-        for Weights { num_bits, kind, strategy, .. } in
+        for WeightsConfig { num_bits, kind, strategy, .. } in
             this.config_groups.iter().filter_map(|group| group.weights.as_ref())
         {
             let strategy = strategy.as_deref().unwrap_or("tensor");
@@ -94,7 +94,7 @@ impl Quantization {
     }
 }
 
-impl Weights {
+impl WeightsConfig {
     fn grouping(&self) -> Result<Grouping> {
         let block = self.group_size.and_then(|size| NonZeroUsize::new(size.try_into().ok()?));
         Ok(match (self.strategy.as_deref(), block) {

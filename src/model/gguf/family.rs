@@ -1,12 +1,9 @@
 //! The families of model folders that can become a GGUF, and what their config says of their shape.
 
-use super::{Preset, keys, tensors, tokenizer};
-use crate::container::{Entry, Framing, GGUF, Metadata};
-use crate::engine::Engine;
-use crate::input::{CONFIG, Config, Folder, Input};
+use crate::input::{CONFIG, Config, Folder};
 use anyhow::{Context, Result, bail, ensure};
 
-pub struct Family {
+pub struct GgufFamily {
     model_type: &'static str,
     /// The class that is a whole language model.
     class: &'static str,
@@ -17,14 +14,14 @@ pub struct Family {
     pub defaults: (f64, f64, usize),
 }
 
-const LLAMA: Family = Family {
+const LLAMA: GgufFamily = GgufFamily {
     model_type: "llama",
     class: "LlamaForCausalLM",
     architecture: "llama",
     experts: None,
     defaults: (1e4, 1e-6, 2048),
 };
-const QWEN2: Family = Family {
+const QWEN2: GgufFamily = GgufFamily {
     model_type: "qwen2",
     class: "Qwen2ForCausalLM",
     architecture: "qwen2",
@@ -32,10 +29,10 @@ const QWEN2: Family = Family {
     defaults: (1e4, 1e-6, 32768),
 };
 
-static FAMILIES: [Family; 6] = [
+static FAMILIES: [GgufFamily; 6] = [
     LLAMA,
-    Family { model_type: "mistral", class: "MistralForCausalLM", defaults: (1e4, 1e-6, 131_072), ..LLAMA },
-    Family {
+    GgufFamily { model_type: "mistral", class: "MistralForCausalLM", defaults: (1e4, 1e-6, 131_072), ..LLAMA },
+    GgufFamily {
         model_type: "mixtral",
         class: "MixtralForCausalLM",
         experts: Some(("block_sparse_moe", ["w1", "w3", "w2"])),
@@ -43,8 +40,8 @@ static FAMILIES: [Family; 6] = [
         ..LLAMA
     },
     QWEN2,
-    Family { model_type: "qwen3", class: "Qwen3ForCausalLM", architecture: "qwen3", ..QWEN2 },
-    Family {
+    GgufFamily { model_type: "qwen3", class: "Qwen3ForCausalLM", architecture: "qwen3", ..QWEN2 },
+    GgufFamily {
         model_type: "qwen3_moe",
         class: "Qwen3MoeForCausalLM",
         architecture: "qwen3moe",
@@ -55,7 +52,7 @@ static FAMILIES: [Family; 6] = [
 
 /// A folder's network: its family and its sizes.
 pub struct Network<'a> {
-    pub family: &'static Family,
+    pub family: &'static GgufFamily,
     pub config: &'a Config,
     pub layers: usize,
     pub vocabulary: usize,
@@ -69,7 +66,7 @@ pub struct Network<'a> {
 }
 
 impl<'a> Network<'a> {
-    fn of(folder: &'a Folder) -> Result<Self> {
+    pub(super) fn of(folder: &'a Folder) -> Result<Self> {
         let config = &folder.config;
         let model_type = config.get("model_type").as_str().unwrap_or("unnamed");
         let Some(family) = FAMILIES.iter().find(|family| family.model_type == model_type) else {
@@ -115,32 +112,4 @@ pub(super) fn size(config: &Config, key: &str) -> Result<usize> {
     let size =
         config.get(key).as_f64().filter(|size| size.fract() == 0.0 && (1.0..=f64::from(i32::MAX)).contains(size));
     size.map(|size| size as usize).with_context(|| format!("{CONFIG} needs a positive whole number for {key}"))
-}
-
-/// A folder's tensors under the names, and in the layout, that they have in a GGUF.
-pub fn tensors_of(folder: Folder) -> Result<Vec<Entry>> {
-    let folder = &crate::model::decoded(folder)?;
-    Network::of(folder).and_then(|network| tensors::convert(&network, folder)).context(folder.input.label.clone())
-}
-
-/// The GGUF that a folder stands for. Its matrices keep their type.
-pub fn from_folder(engine: &Engine, folder: &Folder, pre: Option<&str>) -> Result<Input> {
-    let convert = || {
-        let network = Network::of(folder)?;
-        let entries = tensors::convert(&network, folder)?;
-        let own = entries.iter().find(|entry| entry.name == "token_embd.weight").context("it has no embeddings")?;
-        let preset = Preset::of_float(own.supported()?.header.dtype);
-        let mut metadata = Metadata::default();
-        metadata.framing = Some(Framing::USUAL);
-        keys::add(
-            engine,
-            &network,
-            folder,
-            preset.context("llama.cpp takes float32, float16 or bfloat16")?,
-            &mut metadata,
-        )?;
-        tokenizer::add(engine, &network, &folder.path, pre, &mut metadata)?;
-        anyhow::Ok(Input::new(folder.input.label.clone(), GGUF, entries, metadata))
-    };
-    convert().with_context(|| folder.input.label.clone())
 }

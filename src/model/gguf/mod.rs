@@ -3,6 +3,7 @@
 
 mod bpe;
 mod family;
+mod folder;
 mod keys;
 mod mixture;
 mod preset;
@@ -12,7 +13,7 @@ mod tensors;
 mod tokenizer;
 mod vocabulary;
 
-pub use family::{from_folder, tensors_of};
+pub use folder::{from_folder, tensors_of};
 pub use preset::{Preset, is_model};
-pub use recipe::Recipe;
+pub use recipe::GgufRecipe;
 pub use tensors::name_of;

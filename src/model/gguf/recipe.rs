@@ -14,7 +14,7 @@ use crate::tensor::DType;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::HashMap;
 
-pub struct Recipe {
+pub struct GgufRecipe {
     pub preset: Preset,
     pub pure: bool,
     /// The first that matches counts.
@@ -37,7 +37,7 @@ fn squeeze(entry: &mut Entry) -> Result<()> {
     Ok(())
 }
 
-impl Recipe {
+impl GgufRecipe {
     pub fn new(preset: Preset) -> Self {
         Self { preset, pure: false, overrides: Vec::new(), importance: None, requantizes: false }
     }

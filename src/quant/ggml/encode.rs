@@ -48,7 +48,7 @@ pub(super) fn run(
     // A search takes long enough that smaller chunks cost nothing, and they keep many threads busy.
     let wanted = if BlockEncoder::searches(block, importance.is_some()) { pass.chunk / 4 } else { pass.chunk };
     let chunk = if by_rows { row * (wanted / row).max(1) } else { wanted };
-    let job = Job { block, data, importance, row, by_rows };
+    let job = BlockWork { block, data, importance, row, by_rows };
     engine.run(Pass { chunk, ..pass }, |range| {
         let mut out = Buffer::new(range.len() / block.values() * block.bytes());
         job.encode(engine, range.clone(), &mut out)?;
@@ -56,7 +56,7 @@ pub(super) fn run(
     })
 }
 
-struct Job<'a> {
+struct BlockWork<'a> {
     block: BlockType,
     data: &'a Data,
     importance: Option<&'a [f32]>,
@@ -64,7 +64,7 @@ struct Job<'a> {
     by_rows: bool,
 }
 
-impl Job<'_> {
+impl BlockWork<'_> {
     fn encode(&self, engine: &Engine, range: Range<usize>, out: &mut [u8]) -> Result<()> {
         let (&Self { block, data, row, .. }, isa, dtype) = (self, engine.isa, self.data.header.dtype);
         let (batch_len, mut encoder) = (LANES * block.values(), BlockEncoder::new(isa, block));

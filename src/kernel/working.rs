@@ -1,0 +1,23 @@
+//! The types that arithmetic is done in.
+
+use super::scalar::Real;
+use crate::tensor::DType;
+use bytemuck::Pod;
+use std::fmt::Debug;
+
+/// A working type as the host sees it.
+pub trait Working: Real + Pod + Debug + Send + Sync {
+    const DTYPE: DType;
+    /// A value at any address.
+    type Bytes: Pod;
+}
+
+impl Working for f32 {
+    const DTYPE: DType = DType::F32;
+    type Bytes = [u8; 4];
+}
+
+impl Working for f64 {
+    const DTYPE: DType = DType::F64;
+    type Bytes = [u8; 8];
+}
