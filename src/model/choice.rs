@@ -112,7 +112,8 @@ impl<'a> LayerChoice<'a> {
     }
 
     fn faults(&self, unproven: bool) -> Faults<'a> {
-        let (mut faults, mut of_experts) = (Faults::default(), None);
+        let (mut faults, mut of_experts, mut first_scheme) = (Faults::default(), None, None);
+        let takes_one_scheme = self.unpacks_at_load() && !unproven;
         let matrices = self.folder.input.entries.iter().filter(|entry| module_of(entry).is_some());
         for (&(module, scheme), (entry, tensor)) in
             self.modules.iter().zip(matrices.filter_map(|entry| Some((entry, entry.tensor.as_ref().ok()?))))
@@ -137,6 +138,8 @@ impl<'a> LayerChoice<'a> {
                 faults.add(module, "not known to load when quantized; --exclude it, or pass --unproven");
             } else if let Some(fault) = scheme.fault(tensor.header.shape(), family::is_expert(module) && !unproven) {
                 faults.add(module, fault);
+            } else if takes_one_scheme && *first_scheme.get_or_insert(scheme) != scheme {
+                faults.add(module, "transformers unpacks all of this model's layers as one type; use `keep` in --dtype-for");
             } else if scheme.code.scale.is_some() && dtype != DType::BF16 {
                 faults.add(
                     "this model",
@@ -149,6 +152,11 @@ impl<'a> LayerChoice<'a> {
             }
         }
         faults
+    }
+
+    /// Whether loaders must unpack every weight at once. sentence-transformers reads the weights, whatever the family.
+    pub fn unpacks_at_load(&self) -> bool {
+        self.family.reads_weights || self.folder.path.join("modules.json").is_file()
     }
 
     pub fn scheme_of(&self, name: &str) -> Option<&'a WeightScheme> {

@@ -109,8 +109,7 @@ pub fn describe(choice: &LayerChoice) -> Value {
         "quant_method": "compressed-tensors", "format": format, "quantization_status": "compressed",
         "ignore": patterns[0], "config_groups": groups,
     });
-    // sentence-transformers reads the weights too, whatever the family.
-    if choice.family.reads_weights || choice.folder.path.join("modules.json").is_file() {
+    if choice.unpacks_at_load() {
         config["run_compressed"] = false.into();
     }
     config

@@ -142,10 +142,12 @@ impl WeightScheme {
         if let Some((len, what, step)) = needs.into_iter().find(|(len, _, step)| !len.is_multiple_of(*step)) {
             return Some(format!("its {len} {what} are not a multiple of {step}; change --block, or --exclude it"));
         }
-        let fails = !self.symmetric || (self.activations && self.code.float.is_none()) || self.code == CodeType::NVFP4;
+        let has_patches = self.grouping.block_rows.is_some();
+        let has_integer_activations = self.activations && self.code.float.is_none();
+        let fails = !self.symmetric || has_patches || has_integer_activations || self.code == CodeType::NVFP4;
         (is_expert && fails).then(|| {
-            "transformers cannot run experts in nvfp4, with --asymmetric or with --activations int8; choose another \
-             scheme for them with --dtype-for '*.experts.*=int4'"
+            "transformers cannot run experts in nvfp4, in blocks of fp8, with --asymmetric or with --activations int8; \
+             choose another scheme for them with --dtype-for '*.experts.*=int4', or pass --unproven for vLLM"
                 .into()
         })
     }

@@ -102,6 +102,8 @@ fn what_would_load_and_talk_nonsense_is_refused() {
     sandbox.refuses("quantize model", b"", "name it with -o");
     sandbox.refuses("floor model -o q", b"", "write model folders");
     sandbox.refuses("dequantize model -o q", b"", "not quantized");
+    sandbox.write("model/modules.json", "[]");
+    sandbox.refuses("quantize model -o q --dtype-for *down_proj=int4", b"", "layers as one type");
     edit(&sandbox, "model/config.json", "llama", "gpt2");
     sandbox.refuses("quantize model -o q --include *_proj*", b"", "Conv1D");
     edit(&sandbox, "model/config.json", "gpt2", "novel");

@@ -13,7 +13,7 @@ from tool import fails, run
 pytestmark = pytest.mark.filterwarnings("ignore")
 SCHEMES = ["", "--dtype int4", "--dtype int4 --asymmetric", "--activations int8", "--dtype fp8", "--dtype nvfp4"]
 SCHEMES += ["--dtype fp8 --activations fp8", "--dtype fp8 --block 64x64 --activations fp8", "--dtype mxfp4"]
-SCHEMES += ["--dtype int4 --dtype-for *.0.*.q=keep --dtype-for *down_proj=fp8 --dtype-for *.1.*output.dense=int8"]
+SCHEMES += ["--dtype int4 --dtype-for *.0.*=fp8"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -22,7 +22,8 @@ def test_family(family, scheme):
     """The packed folder must act as our own dequantized one does, with its head and without, unless it is refused."""
     make(family, "model", torch.bfloat16 if "fp4" in scheme else torch.float32)
     if fails(f"quantize model -o packed {scheme}"):
-        assert "num_experts" in FAMILIES[family][1] and scheme
+        has_experts, unpacks_at_load = "num_experts" in FAMILIES[family][1], family in ("t5", "modernbert")
+        assert (has_experts and scheme) or (unpacks_at_load and "dtype-for" in scheme)
         return
     run("dequantize packed -o back")
     assert len(json.dumps(json.loads(Path("packed/config.json").read_text())["quantization_config"])) < 4000

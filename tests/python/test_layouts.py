@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tool import apply, assert_same, run
 
-SHAPES = [(700_001,), (3, 400_000), (400_000, 3), (130, 70, 111), (2, 1, 900, 5, 160)]
+SHAPES = [(700_001,), (3, 400_000), (400_000, 3), (130, 70, 111), (2500, 700), (2, 1, 900, 5, 160)]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
