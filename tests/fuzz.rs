@@ -10,7 +10,7 @@ use quantool::encoding::Decoder;
 use quantool::engine::{Backend, Engine, Phase};
 use quantool::input::{Folder, Headerless, Input};
 use quantool::kernel::Isa;
-use quantool::model::gguf::{self, Preset, Recipe};
+use quantool::model::gguf::{self, GgufRecipe, Preset};
 use quantool::model::{Conversion, WeightScheme};
 use quantool::plan::{Selection, Transform};
 use quantool::quant::Importance;
@@ -177,7 +177,7 @@ fn gguf_models_and_importance() {
                 false => gguf::from_folder(engine, &Folder::open(engine, &sandbox.path("model"))?, None)?,
             };
             let importance = Some(Importance::read(engine, &sandbox.path("i.dat"))?);
-            let recipe = Recipe { importance, ..Recipe::new(Preset::parse("Q4_K_M").unwrap()) };
+            let recipe = GgufRecipe { importance, ..GgufRecipe::new(Preset::parse("Q4_K_M").unwrap()) };
             let quantizer = recipe.apply(engine, &mut input, &Selection::default())?;
             input.entries.iter().try_for_each(|entry| quantizer.plan(&entry.name, entry.supported()?).map(drop))
         };

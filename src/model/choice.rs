@@ -139,7 +139,10 @@ impl<'a> LayerChoice<'a> {
             } else if let Some(fault) = scheme.fault(tensor.header.shape(), family::is_expert(module) && !unproven) {
                 faults.add(module, fault);
             } else if takes_one_scheme && *first_scheme.get_or_insert(scheme) != scheme {
-                faults.add(module, "transformers unpacks all of this model's layers as one type; use `keep` in --dtype-for");
+                faults.add(
+                    module,
+                    "transformers unpacks all of this model's layers as one type; use `keep` in --dtype-for",
+                );
             } else if scheme.code.scale.is_some() && dtype != DType::BF16 {
                 faults.add(
                     "this model",

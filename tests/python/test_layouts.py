@@ -13,6 +13,7 @@ def test_like_numpy(shape, dtype, order):
     random = np.random.default_rng(len(shape))
     x = np.asarray(random.integers(0, 250, shape), dtype, order=order)
     native, listed = x.astype(x.dtype.newbyteorder("=")), lambda items: ",".join(map(str, items))
+    assert_same(apply(f"transpose {listed(reversed(range(len(shape))))}", x), native.T)
     for _ in range(3):
         axes, widths = random.permutation(len(shape)), random.integers(0, 3, (len(shape), 2))
         ends = [
