@@ -17,7 +17,7 @@ mod kernel {
 
 use abi::{Buffers, Integer, QUANTIZE_SHARE, share};
 use device::Thread;
-use kernel::scalar::{self, Extremum, FloatBits, Real, Rounder, Rounding, Arithmetic, Search};
+use kernel::scalar::{self, Arithmetic, Extremum, FloatBits, Real, Rounder, Rounding, Search};
 
 /// Declares kernels. In each body `N` is the number of elements of the given type that a thread takes.
 macro_rules! kernels {
