@@ -17,7 +17,9 @@ pub struct Step {
 impl Step {
     /// A step with no part yet.
     pub fn new(name: &str, planned: Planned) -> Self {
-        Self { name: name.into(), bytes: 0, planned, parts: Vec::new() }
+        // A list that grows starts with room for four, which adds up over many small tensors.
+        let parts = Vec::with_capacity(planned.planes.iter().count());
+        Self { name: name.into(), bytes: 0, planned, parts }
     }
 
     /// Copies an entry byte for byte.
