@@ -11,7 +11,7 @@ fn block_formats_have_the_scales_of_their_specifications() {
     for (rule, exponent, values) in [("floor", 127.0, [6.0, -3.0, 0.5, 1.0]), ("even", 128.0, [8.0, -3.0, 1.0, 1.0])] {
         sandbox.apply(&format!("quantize --dtype mxfp4 --mx-scale {rule}"), &x);
         sandbox.array("cast y.npy.params.npz:scale").assert_is(&Array::new("u1", &[1, 1], &[exponent]));
-        sandbox.array("dequantize y.npy").assert_is(&row(&values, 32));
+        sandbox.array("dequantize y.npy --precision single").assert_is(&row(&values, 32));
     }
     let x = row(&[2688.0, -1000.0, 200.0], 16);
     sandbox.apply("quantize --dtype nvfp4", &x).assert_is(&row(&[7.0, 12.0, 1.0], 16).map("u1", |code| code));
@@ -64,8 +64,10 @@ fn a_cast_keeps_the_type_where_numpy_cannot() {
 fn explain_names_the_rounding_of_a_float_unit() {
     let sandbox = Sandbox::new();
     sandbox.run("vectors --dtype e5m2 --scale 0.3 -o v.npy");
-    sandbox.run("quantize v.npy --dtype e5m2 --scale 0.3 --round half-down --reciprocal --bare -o dump.hex");
-    let report = sandbox.json(0, "explain v.npy dump.hex --input-dtype e5m2 --scale 0.3");
+    sandbox.run(
+        "quantize v.npy --dtype e5m2 --scale 0.3 --round half-down --reciprocal --precision single --bare -o dump.hex",
+    );
+    let report = sandbox.json(0, "explain v.npy dump.hex --input-dtype e5m2 --scale 0.3 --precision single");
     assert_eq!(report["candidates"][0]["flags"], serde_json::json!(["--round", "half-down", "--reciprocal"]));
     assert_ne!(report["candidates"][1]["mismatches"], 0);
 }
