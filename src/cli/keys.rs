@@ -94,7 +94,8 @@ pub fn print_metadata(out: &mut dyn Write, metadata: &Metadata) -> Result<()> {
 
 /// The size on disk, and what a weight takes of it.
 pub fn size_of_all(entries: &[Entry]) -> String {
-    let all = totals(entries).1;
+    let mut all = SizeTotals::default();
+    entries.iter().for_each(|entry| all.add(entry));
     format!("{}, {:.2} bits per weight", terminal::size(all.bytes), all.bits_per_weight())
 }
 

@@ -94,8 +94,7 @@ impl MultipliersArgs {
             self.scales.load(engine)?.context("give --input-scale, --weight-scale and --output-scale")?;
         let (multipliers, shifts): (Vec<i32>, Vec<i32>) =
             channels.multipliers(self.kernel.ratio())?.into_iter().unzip();
-        let header =
-            if channels.count() == 1 { Header::scalar(DType::I32) } else { Header::flat(DType::I32, channels.count()) };
+        let header = Header::per_channel(DType::I32, channels.count());
         let entry = |(name, values): (&str, Vec<i32>)| {
             Entry::new(name.into(), Array::in_memory(header.clone(), name, bytemuck::cast_slice(&values).into()))
         };

@@ -20,6 +20,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// For a value per channel, of which a lone one serves all.
+    pub fn per_channel(dtype: DType, count: usize) -> Self {
+        if count == 1 { Self::scalar(dtype) } else { Self::flat(dtype, count) }
+    }
+
     /// Checks that the size in bytes cannot overflow, whatever the type is later changed to.
     pub fn new(dtype: DType, shape: Vec<usize>, order: Order) -> Result<Self> {
         ensure!(

@@ -102,8 +102,7 @@ impl BiasScales {
         let Some([input, weight]) = self.load(engine)? else { return Ok(None) };
         let products =
             Vec::from_iter(by_channel([&input[..], &weight])?.into_iter().map(|[input, weight]| input * weight));
-        let header =
-            if products.len() == 1 { Header::scalar(DType::F32) } else { Header::flat(DType::F32, products.len()) };
+        let header = Header::per_channel(DType::F32, products.len());
         Ok(Some(Parameters::bare(Array::in_memory(
             header,
             "the product of the scales",
