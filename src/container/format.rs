@@ -1,6 +1,7 @@
 //! What a format must say about itself to be read and written.
 
 use super::{Contents, Metadata, Part};
+use crate::encoding::unpack_words;
 use crate::engine::{Engine, Region};
 use crate::tensor::{Header, Order, SmallFloat, WideWord, WordType};
 use anyhow::Result;
@@ -60,6 +61,14 @@ pub struct Recovered {
 impl From<Region> for Recovered {
     fn from(elements: Region) -> Self {
         Self { elements, shape: None, padding: 0 }
+    }
+}
+
+impl Recovered {
+    /// The values in little-endian `words`, each of which is one value unless they are wide.
+    pub(super) fn of_words(engine: &Engine, words: Region, Expected { word, wide }: Expected) -> Result<Self> {
+        let Some(wide) = wide else { return Ok(words.into()) };
+        Ok(Self { padding: wide.lanes(word)? - 1, ..unpack_words(engine, &words, word, wide)?.into() })
     }
 }
 

@@ -1,6 +1,6 @@
 //! All the formats, and how a file's name or first bytes tell which one it has.
 
-use super::{Format, PICKLE, c_header, gguf, hex, image, npy, npz, onnx, raw, safetensors, text, tflite};
+use super::{Format, PICKLE, c_header, gguf, image, npy, npz, onnx, raw, safetensors, text, tflite};
 use anyhow::{Result, bail};
 use std::path::Path;
 
@@ -10,7 +10,7 @@ pub static FORMATS: &[&Format] = &[
     &safetensors::FORMAT,
     &gguf::FORMAT,
     &raw::FORMAT,
-    &hex::FORMAT,
+    &image::HEX,
     &c_header::FORMAT,
     &text::TEXT,
     &text::CSV,

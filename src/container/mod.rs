@@ -7,7 +7,6 @@ mod c_header;
 mod entry;
 mod format;
 mod gguf;
-mod hex;
 mod image;
 mod list;
 mod metadata;

@@ -1,6 +1,6 @@
 //! The little-endian elements of one tensor in C order, and nothing else.
 
-use super::{Expected, Format, Reader, Recovered, Sequence, WordForm, Writer, image};
+use super::{Expected, Format, Reader, Recovered, Sequence, WordForm, Writer};
 use crate::engine::{Data, Engine, Phase, Region};
 use crate::kernel::{self, decimal, with_word};
 use crate::tensor::{CodeType, Header, WordType};
@@ -16,11 +16,9 @@ pub(super) static FORMAT: Format = Format {
     writer: Some(Writer::Sequence(Sequence { packs: true, words: Some(WordForm::Bytes), ..Sequence::BARE })),
 };
 
-fn read(engine: &Engine, region: Region, Expected { word, wide }: Expected) -> Result<Recovered> {
-    match wide {
-        Some(wide) => image::values(engine, &region, word, wide),
-        None => checked(engine, region, word).map(Recovered::from),
-    }
+fn read(engine: &Engine, region: Region, expected: Expected) -> Result<Recovered> {
+    let words = if expected.wide.is_some() { region } else { checked(engine, region, expected.word)? };
+    Recovered::of_words(engine, words, expected)
 }
 
 /// Refuses codes that use more bits of their storage than their type has.

@@ -133,11 +133,6 @@ impl WideWord {
         ensure!(self.bits >= value.bits, "a word of {} bits has no room for a value of {}", self.bits, value.bits);
         Ok((self.bits / value.bits) as usize)
     }
-
-    /// The lowest bit of the value `lane`, of `lanes`.
-    pub fn offset(self, value: WordType, lane: usize, lanes: usize) -> usize {
-        (if self.high_first { lanes - 1 - lane } else { lane }) * value.bits as usize
-    }
 }
 
 impl WordType {

@@ -60,12 +60,26 @@ fn images_as_tools_and_people_write_them() {
         sandbox.array(&format!("cast {name} --input-dtype int8")).assert_is(&expected);
     }
     for (name, text, words) in [
-        ("b.memb", "1\n1x\n", "line 2: 'x' is no digit"),
+        ("b.memb", "1\n1x\n", "line 2: the digit 'x'"),
+        ("b.memb", "1 /* a\n\n", "line 1: a /* comment is never closed"),
+        ("b.coe", "radix=10;\ncoefdata=-128,\n-129;", "line 3: the word -129 is wider than 8 bits"),
+        ("b.mif", "WIDTH=8;DEPTH=2;CONTENT BEGIN [0..1]:1 2 3; END;", "shorter than its words"),
         ("b.coe", "radix=16;\ncoefdata=1,2", "truncated"),
         ("b.mif", "WIDTH=8;DEPTH=2;CONTENT BEGIN 0:1; END;", "a DEPTH of 2"),
         ("b.hex", "0xffffff05", "wider than 8 bits"),
     ] {
         sandbox.write(name, text);
         sandbox.refuses(&format!("cast {name} --input-dtype int8 -o y.npy"), &[], words);
+    }
+}
+
+#[test]
+fn an_image_of_many_pieces_reads_back() {
+    let sandbox = Sandbox::new();
+    sandbox.save("x.npy", &Array::noise("i2", &[150_000]));
+    for (name, word) in [("w.coe", "16"), ("w.mif", "50"), ("w.memb", "64 --lanes high"), ("w.hex", "48")] {
+        sandbox.run(&format!("cast x.npy --word {word} -o {name}"));
+        let read = format!("cast {name} --input-dtype int16 --shape 150000 --input-word {word}");
+        assert!(sandbox.run(&read) == sandbox.run("cast x.npy"), "{name}");
     }
 }

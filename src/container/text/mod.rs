@@ -3,6 +3,8 @@
 mod line;
 mod read;
 
+pub(super) use line::line_len;
+
 use super::{Format, Piece, Reader, Sequence, Writer};
 use crate::engine::{Region, Space};
 use crate::kernel::decimal;

@@ -1,0 +1,121 @@
+//! The text of a memory image as tokens. It is read a piece at a time, so an image of any size takes little memory.
+
+use crate::container::text::{in_utf8, line_len};
+use crate::engine::{Engine, Region};
+use anyhow::{Result, bail, ensure};
+
+/// The longest token, which has room for the widest word in binary with an underscore after each digit.
+const LONGEST: usize = 1 << 17;
+const PIECE: usize = 4 * LONGEST;
+
+pub struct Comments {
+    /// What starts one that reaches to the end of its line.
+    pub of_line: &'static [&'static str],
+    /// What opens one that can span lines, and what closes it.
+    pub of_block: &'static [[&'static str; 2]],
+}
+
+pub struct Tokens<'a> {
+    engine: &'a Engine,
+    comments: Comments,
+    unread: Region,
+    held: Vec<u8>,
+    /// How much of `held` has been passed.
+    passed: usize,
+    pub line: u64,
+}
+
+fn is_in_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
+}
+
+impl<'a> Tokens<'a> {
+    pub fn new(engine: &'a Engine, text: Region, comments: Comments) -> Result<Self> {
+        Ok(Self { engine, comments, unread: in_utf8(text)?, held: Vec::new(), passed: 0, line: 1 })
+    }
+
+    /// What comes next: more than the longest token, or else all that is left.
+    #[inline]
+    pub fn ahead(&mut self) -> Result<&[u8]> {
+        if self.held.len() - self.passed <= LONGEST && !self.unread.is_empty() {
+            self.read_piece()?;
+        }
+        Ok(&self.held[self.passed..])
+    }
+
+    #[cold]
+    fn read_piece(&mut self) -> Result<()> {
+        self.held.drain(..std::mem::take(&mut self.passed));
+        let len = self.unread.len().min(PIECE);
+        self.unread.visit(self.engine, 0..len, |piece| {
+            self.held.extend_from_slice(piece);
+            Ok(())
+        })?;
+        self.unread = self.unread.slice(len..self.unread.len());
+        Ok(())
+    }
+
+    /// Passes `len` bytes of what is [`Tokens::ahead`], which hold the ends of `lines` lines.
+    pub fn pass(&mut self, len: usize, lines: usize) {
+        (self.passed, self.line) = (self.passed + len, self.line + lines as u64);
+    }
+
+    pub fn rest_of_line(&mut self) -> Result<&[u8]> {
+        self.ahead().map(|ahead| &ahead[..line_len(ahead)])
+    }
+
+    pub fn pass_line(&mut self) -> Result<()> {
+        while let len @ 1.. = self.rest_of_line()?.len() {
+            self.pass(len, 0);
+        }
+        Ok(())
+    }
+
+    /// Passes a comment, if one starts here, and says whether it did.
+    fn pass_comment(&mut self) -> Result<bool> {
+        let starts = |mark: &str| self.held[self.passed..].starts_with(mark.as_bytes());
+        if self.comments.of_line.iter().any(|mark| starts(mark)) {
+            return self.pass_line().map(|()| true);
+        }
+        let Some(&[open, close]) = self.comments.of_block.iter().find(|[open, _]| starts(open)) else {
+            return Ok(false);
+        };
+        self.pass(open.len(), 0);
+        let first_line = self.line;
+        while !self.ahead()?.starts_with(close.as_bytes()) {
+            let Some(&byte) = self.ahead()?.first() else {
+                self.line = first_line;
+                bail!("a {open} comment is never closed");
+            };
+            self.pass(1, usize::from(byte == b'\n'));
+        }
+        self.pass(close.len(), 0);
+        Ok(true)
+    }
+
+    /// A word with any `-` or `@` before it, or else one sign. It is empty at the end of the text.
+    #[inline]
+    pub fn next(&mut self) -> Result<&[u8]> {
+        loop {
+            match self.ahead()?.first().copied() {
+                None => return Ok(&[]),
+                Some(byte @ (b' ' | b'\t'..=b'\r')) => self.pass(1, usize::from(byte == b'\n')),
+                Some(byte) if !is_in_word(&byte) && self.pass_comment()? => {}
+                Some(_) => break,
+            }
+        }
+        let (start, ahead) = (self.passed, &self.held[self.passed..]);
+        let mark = usize::from(matches!(ahead[0], b'-' | b'@'));
+        let len = (mark + ahead[mark..].iter().take_while(|byte| is_in_word(byte)).count()).max(1);
+        ensure!(len <= LONGEST, "a word has more than {LONGEST} digits; put each on a line of its own");
+        self.passed += len;
+        Ok(&self.held[start..start + len])
+    }
+
+    /// The next token in lower case, which must be there.
+    pub fn need(&mut self, what: &str) -> Result<String> {
+        let token = self.next()?.escape_ascii().to_string().to_ascii_lowercase();
+        ensure!(!token.is_empty(), "{what} is missing, so the file may be truncated");
+        Ok(token)
+    }
+}
