@@ -12,6 +12,7 @@ use crate::input::Input;
 use crate::report::Statistics;
 use crate::tensor::{Order, bracketed};
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -155,16 +156,31 @@ fn params_to_json(engine: &Engine, parameters: &Parameters) -> Result<Value> {
     }))
 }
 
-fn to_json(entry: &Entry, found: Option<Statistics>, params: Option<Value>) -> Value {
+/// What `--json` says of one tensor.
+#[derive(Serialize)]
+struct TensorJson<'a> {
+    name: &'a str,
+    dtype: Option<&'a str>,
+    shape: Option<&'a [usize]>,
+    order: Option<&'a str>,
+    count: Option<usize>,
+    min: f64,
+    max: f64,
+    mean: f64,
+    std: f64,
+    nan: Option<u64>,
+    inf: Option<u64>,
+    zeros: Option<u64>,
+    params: Option<Value>,
+}
+
+fn to_json(entry: &Entry, found: Option<Statistics>, params: Option<Value>) -> TensorJson<'_> {
     let ((dtype, shape), tensor) = (entry.kind().unzip(), entry.tensor.as_ref().ok());
     let [min, max, mean, std] = found.map_or([f64::NAN; 4], |found| found.summary());
     let [nan, inf, zeros] = found.map_or([None; 3], |found| found.counts().map(Some));
     let order = tensor.map(|tensor| if tensor.header.order() == Order::C { "C" } else { "F" });
-    json!({
-        "name": entry.name, "dtype": dtype, "shape": shape, "order": order,
-        "count": tensor.map(|tensor| tensor.header.count()),
-        "min": min, "max": max, "mean": mean, "std": std, "nan": nan, "inf": inf, "zeros": zeros, "params": params,
-    })
+    let count = tensor.map(|tensor| tensor.header.count());
+    TensorJson { name: &entry.name, dtype, shape, order, count, min, max, mean, std, nan, inf, zeros, params }
 }
 
 fn row(name: String, entry: &Entry, found: Option<Statistics>) -> Vec<String> {

@@ -4,6 +4,7 @@ mod calibrate;
 mod cast;
 mod compare;
 mod dequantize;
+mod differences;
 mod explain;
 mod extremum;
 mod fold;
@@ -258,10 +259,12 @@ fn built() -> clap::Command {
 
 /// What to print where clap has found that the user asks for help, or for the version.
 fn help_text(found: &clap::Error) -> StyledStr {
+    if found.kind() != ErrorKind::DisplayHelp {
+        return found.render();
+    }
     let (top, words) = (built(), Vec::from_iter(std::env::args_os().skip(1)));
     let subcommand = words.iter().filter(|word| *word != "help").find_map(|word| top.find_subcommand(word));
     match (subcommand, words.iter().any(|word| word == "-h")) {
-        _ if found.kind() != ErrorKind::DisplayHelp => found.render(),
         (Some(subcommand), true) => help::brief(subcommand).render_help(),
         (Some(_), false) => found.render(),
         (None, true) => help::by_job(&top).render_help(),

@@ -37,7 +37,7 @@ impl Args {
                 let (dtype, shape) =
                     (json!(header.and(entry.kind()).map(|(name, _)| name)), json!(header.map(|it| it.shape())));
                 let (comma, name) =
-                    (if index > 0 { "," } else { "" }, terminal::safe_json(&json!(entry.name).to_string()));
+                    (if index > 0 { "," } else { "" }, terminal::safe_json(json!(entry.name).to_string()));
                 write!(out, "{comma}{{\"name\":{name},\"dtype\":{dtype},\"shape\":{shape},\"values\":")?;
                 match &entry.tensor {
                     Ok(tensor) => show::values(engine, out, &tensor.numbers(), Detail::Json, 0)?,

@@ -83,6 +83,10 @@ impl Monitor for Progress {
         lock(&self.warnings).insert(message);
     }
 
+    fn wants_times(&self) -> bool {
+        self.timings.is_some()
+    }
+
     fn finished(&self, phase: Phase, time: Duration) {
         self.timings.iter().for_each(|timings| *lock(timings).entry(phase).or_default() += time);
     }

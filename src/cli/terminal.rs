@@ -75,11 +75,11 @@ fn print_to(out: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> Result<()
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print_unstyled(|out| Ok(writeln!(out, "{}", safe_json(&serde_json::to_string_pretty(value)?))?))
+    print_unstyled(|out| Ok(writeln!(out, "{}", safe_json(serde_json::to_string_pretty(value)?))?))
 }
 
 /// Prints the fields of `others` and `"tensors": [...]`, and holds one tensor's value at a time.
-pub fn print_tensors_json(others: Option<Value>, tensors: impl Iterator<Item = Value> + Clone) -> Result<()> {
+pub fn print_tensors_json(others: Option<Value>, tensors: impl Iterator<Item: Serialize> + Clone) -> Result<()> {
     #[derive(Serialize)]
     struct Report<L> {
         #[serde(flatten)]
@@ -87,7 +87,7 @@ pub fn print_tensors_json(others: Option<Value>, tensors: impl Iterator<Item = V
         tensors: L,
     }
     struct List<I>(I);
-    impl<I: Iterator<Item = Value> + Clone> Serialize for List<I> {
+    impl<I: Iterator<Item: Serialize> + Clone> Serialize for List<I> {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             serializer.collect_seq(self.0.clone())
         }
@@ -96,8 +96,11 @@ pub fn print_tensors_json(others: Option<Value>, tensors: impl Iterator<Item = V
 }
 
 /// JSON may hold DEL and the C1 controls as they are, but a terminal acts on them.
-pub fn safe_json(json: &str) -> String {
-    spell_out(json, |c| (c.is_control() && c != '\n').then(|| format!("\\u{:04x}", u32::from(c))))
+pub fn safe_json(json: String) -> String {
+    if json.is_ascii() && !json.contains('\x7f') {
+        return json;
+    }
+    spell_out(&json, |c| (c.is_control() && c != '\n').then(|| format!("\\u{:04x}", u32::from(c))))
 }
 
 /// A statistic, to four significant digits.

@@ -160,11 +160,11 @@ fn margins(part: &Part, stem: &str) -> Margins {
         Encoding::Ggml(block) => block_description(&name, part, block),
         _ => description(
             &name,
-            part.words.as_ref().map_or(header, |(_, values)| values),
+            part.words.as_deref().map_or(header, |(_, values)| values),
             scheme.filter(|_| part.note.is_some()),
         ),
     });
-    let words = part.words.as_ref().map(|(wide, _)| {
+    let words = part.words.as_deref().map(|(wide, _)| {
         format!("#define {name}_word_bits ((size_t){})\n#define {name}_words ((size_t){})\n", wide.bits, header.count())
     });
     let described = described.map(|text| text + &words.unwrap_or_default());

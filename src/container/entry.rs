@@ -1,8 +1,8 @@
 //! What a file holds: an [`Entry`] is one thing that was found in it, and a [`Part`] one array that is to be put in it.
 
-use super::Metadata;
-use crate::encoding::{Auxiliary, Encoding, Parameters, Role, Tensor};
-use crate::engine::{Array, Region};
+use super::{Metadata, Value};
+use crate::encoding::{Auxiliary, Encoding, Packing, Parameters, Role, Tensor};
+use crate::engine::{Array, Data, Region};
 use crate::tensor::{Header, WideWord, WordType};
 use anyhow::{Result, anyhow, bail};
 use std::collections::HashSet;
@@ -55,11 +55,11 @@ pub struct Part {
     /// That of the tensor.
     pub encoding: Encoding,
     /// What a convention needs to find the tensor's other parts again.
-    pub note: Option<String>,
+    pub note: Option<Arc<str>>,
     /// Present if the bytes are those of an entry, whose own type and shape `header` does not give.
     pub original: Option<Arc<Original>>,
     /// Present if the bytes are a memory's words: their width, and the header of the values in them.
-    pub words: Option<(WideWord, Header)>,
+    pub words: Option<Box<(WideWord, Header)>>,
 }
 
 impl Entry {
@@ -122,7 +122,7 @@ impl Part {
 
     /// The shape of what it stands for, which for blocks is not that of its bytes.
     pub fn shape(&self) -> Vec<usize> {
-        let mut shape = self.words.as_ref().map_or(&self.header, |(_, values)| values).shape().to_vec();
+        let mut shape = self.words.as_deref().map_or(&self.header, |(_, values)| values).shape().to_vec();
         if let (Encoding::Ggml(block), Some(row)) = (self.encoding, shape.last_mut()) {
             *row = *row / block.bytes() * block.values();
         }
@@ -135,6 +135,34 @@ impl Part {
             Some(scheme) => WordType { storage: self.header.dtype, bits: scheme.code.bits() },
             None => WordType::filling(self.header.dtype),
         }
+    }
+}
+
+impl Contents {
+    /// For a format that keeps the notes among its metadata.
+    pub(super) fn with_notes_in(entries: Vec<Entry>, pairs: impl IntoIterator<Item = (String, Value)>) -> Self {
+        let (notes, pairs): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(key, _)| key.starts_with(NOTE));
+        let note = |(key, note): (String, Value)| (key[NOTE.len()..].into(), note.to_text().unwrap_or_default().into());
+        Self {
+            entries,
+            notes: notes.into_iter().map(note).collect(),
+            metadata: pairs.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}
+
+/// The notes of `parts`, under the keys that they have among a format's metadata.
+pub(super) fn keyed_notes<'a>(parts: &[&'a Part]) -> impl Iterator<Item = (String, &'a str)> {
+    parts.iter().filter_map(|part| part.note.as_deref().map(|note| ([NOTE, &part.name].concat(), note)))
+}
+
+/// The array of `header` that `stored` holds, with two values to a byte if it is `halved`.
+pub(super) fn stored_array(header: Header, label: Arc<str>, stored: Region, halved: bool) -> Result<Array> {
+    match stored.len() {
+        1.. if halved => Packing::nibbles(&Data::of_bytes(stored, label).into(), header),
+        len if len == header.bytes() => Ok(Data::new(header, label, stored, false).into()),
+        len => bail!("it has {len} bytes, which is not the size of {header}"),
     }
 }
 

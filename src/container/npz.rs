@@ -268,7 +268,7 @@ fn lay_out(parts: &[&Part], metadata: &Metadata) -> Result<Layout> {
         let (name, comment, head) = match &part.original {
             Some(original) => (original.stored_name.clone(), original.comment.clone(), Arc::default()),
             None => {
-                let comment = part.note.as_ref().map(|note| [NOTE, note].concat()).unwrap_or_default();
+                let comment = part.note.as_deref().map(|note| [NOTE, note].concat()).unwrap_or_default();
                 let head = heads.entry(&part.header).or_insert_with(|| npy::write_header(&part.header).into());
                 ([&part.name, ".npy"].concat(), comment, head.clone())
             }

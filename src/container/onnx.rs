@@ -1,11 +1,12 @@
 //! ONNX models, read only: their constants, with the parameters that the nodes which take them give.
 
+use super::entry::stored_array;
 use super::onnx_proto::{Constant, Model, Operation};
 use super::{Contents, Entry, Format, Reader};
-use crate::encoding::{Packing, Parameters};
-use crate::engine::{Array, Data, Engine, Region};
+use crate::encoding::Parameters;
+use crate::engine::{Engine, Region};
 use crate::tensor::{CodeType, DType, Header, Order, SmallFloat};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
 use std::collections::{HashMap, HashSet};
@@ -131,12 +132,7 @@ impl Store<'_> {
         let header =
             Header::new(dtype, constant.shape.iter().map(|&len| len.try_into()).collect::<Result<_, _>>()?, Order::C)?;
         let (stored, label) = (self.bytes(constant, dtype.size())?, format!("{}: {name}", self.label).into());
-        let values: Array = match stored.len() {
-            1.. if halved => Packing::nibbles(&Data::of_bytes(stored, label).into(), header)?,
-            len if len == header.bytes() => Data::new(header, label, stored, false).into(),
-            len => bail!("it has {len} bytes, which is not the size of {header}"),
-        };
-        Ok(Entry::new(name.into(), values))
+        Ok(Entry::new(name.into(), stored_array(header, label, stored, halved)?))
     }
 }
 

@@ -1,15 +1,16 @@
 //! Hugging Face's `.safetensors`: a JSON directory, and then the data with no gaps.
 
-use super::{Contents, Entry, Format, Frame, Layout, Metadata, NOTE, Original, Part, Reader, Writer};
+use super::entry::keyed_notes;
+use super::{Contents, Entry, Format, Frame, Layout, Metadata, Original, Part, Reader, Value, Writer};
 use crate::encoding::{Packing, Tensor};
 use crate::engine::{Array, Data, Engine, Region};
 use crate::tensor::{DType, Header, Order, SmallFloat, bracketed};
 use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
-use serde::ser::{SerializeMap, Serializer};
-use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::{cmp::Reverse, fmt, sync::LazyLock};
 
 pub(super) static FORMAT: Format = Format {
@@ -29,10 +30,11 @@ pub(super) static FORMAT: Format = Format {
 const MAX_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize)]
 struct Record<'a> {
+    #[serde(borrow)]
     dtype: Cow<'a, str>,
-    shape: Cow<'a, [usize]>,
+    shape: Vec<usize>,
     data_offsets: [u64; 2],
 }
 
@@ -66,13 +68,13 @@ fn unpacked_fp4(bytes: &Array, shape: &[usize]) -> Option<Tensor> {
 }
 
 #[derive(Default)]
-struct Directory {
-    records: Vec<(String, Record<'static>)>,
+struct Directory<'a> {
+    records: Vec<(String, Record<'a>)>,
     metadata: BTreeMap<String, String>,
 }
 
 /// By hand, because a map would hide a repeated name.
-impl<'de> Visitor<'de> for Directory {
+impl<'de> Visitor<'de> for Directory<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -106,7 +108,7 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
     let mut json = serde_json::Deserializer::from_slice(&text);
     let directory = json.deserialize_map(Directory::default()).and_then(|directory| json.end().map(|()| directory));
     let Directory { mut records, metadata } = directory.context("the safetensors header is damaged")?;
-    records.sort_by_key(|(_, record)| record.data_offsets);
+    records.sort_by_cached_key(|(_, record)| record.data_offsets);
     let (mut entries, mut end, found) = (Vec::with_capacity(records.len()), 0, data.len() as u64);
     for (name, record) in records {
         let [start, stop] = record.data_offsets;
@@ -117,18 +119,16 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
         entries.push(entry(name, record, data.slice(start as usize..stop as usize), label)?);
     }
     ensure!(end == found, "{} bytes follow the last tensor", found - end);
-    let (notes, metadata): (Vec<_>, Vec<_>) = metadata.into_iter().partition(|(key, _)| key.starts_with(NOTE));
-    let notes = notes.into_iter().map(|(key, note)| (key[NOTE.len()..].to_owned(), note)).collect();
-    Ok(Contents { entries, notes, metadata: Metadata::of_strings(metadata), ..Contents::default() })
+    Ok(Contents::with_notes_in(entries, metadata.into_iter().map(|(key, text)| (key, Value::Text(text.into())))))
 }
 
 fn entry(name: String, Record { dtype, shape, .. }: Record, stored: Region, file: &str) -> Result<Entry> {
-    let label = format!("{file}: {name}").into();
+    let label = [file, ": ", &name].concat().into();
     let Some(&(dtype, _)) = NAMES.iter().find(|(_, known)| known.eq_ignore_ascii_case(&dtype)) else {
         let bytes: Array = Data::of_bytes(stored, label).into();
         let tensor = (dtype == "F4").then(|| unpacked_fp4(&bytes, &shape)).flatten();
         let tensor = tensor.ok_or_else(|| format!("the type {dtype} is not supported"));
-        let (kind, stored_name) = (Some((dtype.into(), shape.into())), name.clone());
+        let (kind, stored_name) = (Some((dtype.into(), shape)), name.clone());
         let original =
             Original { format: FORMAT.name, bytes, kind, undecoded: false, stored_name, comment: String::new() };
         return Ok(Entry { name, tensor, original: Some(original.into()) });
@@ -136,7 +136,7 @@ fn entry(name: String, Record { dtype, shape, .. }: Record, stored: Region, file
     if count(&shape).and_then(|count| count.checked_mul(dtype.size() as u64)) != Some(stored.len() as u64) {
         bail!("{name} has {} bytes, which is not the size of {dtype} {}", stored.len(), bracketed(&shape));
     }
-    let header = Header::new(dtype, shape.into(), Order::C).with_context(|| name.clone())?;
+    let header = Header::new(dtype, shape, Order::C).with_context(|| name.clone())?;
     Ok(Entry::new(name, Array::from(Data::new(header, label, stored, false))))
 }
 
@@ -148,35 +148,51 @@ impl Frame for JsonHeader {
     }
 }
 
-/// The name of a part's type, and its shape.
-fn kind(part: &Part) -> (&str, &[usize]) {
-    match part.original.as_ref().and_then(|original| original.kind.as_ref()) {
-        Some((dtype, shape)) => (dtype, shape),
-        None => (dtype_name(part.header.dtype), part.header.shape()),
-    }
+/// The type's name and the shape, if a part is a copy that has its own.
+fn original_kind(part: &Part) -> Option<&(String, Vec<usize>)> {
+    part.original.as_ref()?.kind.as_ref()
+}
+
+/// Appends a part's record. It is spelled out here, since serde would take most of the time of a file of many tensors.
+fn write_record(part: &Part, data_offsets: [u64; 2], out: &mut Vec<u8>) -> Result<()> {
+    let own = || (dtype_name(part.header.dtype), part.header.shape());
+    let (dtype, shape) = original_kind(part).map_or_else(own, |(dtype, shape)| (dtype, shape));
+    serde_json::to_writer(&mut *out, &part.name)?;
+    out.extend_from_slice(br#":{"dtype":"#);
+    serde_json::to_writer(&mut *out, dtype)?;
+    out.extend_from_slice(br#","shape":"#);
+    serde_json::to_writer(&mut *out, shape)?;
+    out.extend_from_slice(br#","data_offsets":"#);
+    serde_json::to_writer(&mut *out, &data_offsets)?;
+    out.extend_from_slice(b"},");
+    Ok(())
 }
 
 fn lay_out(parts: &[&Part], metadata: &Metadata) -> Result<Layout> {
-    let mut metadata = metadata.to_strings();
-    metadata.extend(parts.iter().filter_map(|part| Some(([NOTE, &part.name].concat(), part.note.clone()?))));
+    let given = metadata.to_strings();
+    let metadata =
+        BTreeMap::from_iter(given.iter().map(|(key, text)| (key.clone(), &**text)).chain(keyed_notes(parts)));
     // The format allows no gaps, so the widest types go first to keep every tensor aligned.
-    let mut by_width = Vec::from_iter(parts.iter().enumerate());
-    by_width.sort_by_cached_key(|(_, part)| {
-        Reverse(count(kind(part).1).and_then(|n| (part.header.bytes() as u64).checked_div(n)))
-    });
-    let (mut bytes, mut offsets, mut end) = (vec![0; 8], vec![0; parts.len()], 0);
-    let mut json = serde_json::Serializer::new(&mut bytes);
-    let mut object = json.serialize_map(None)?;
+    let width = |part: &Part| {
+        let shape = original_kind(part).map_or(part.header.shape(), |(_, shape)| shape);
+        count(shape).and_then(|count| (part.header.bytes() as u64).checked_div(count))
+    };
+    let mut by_width = Vec::from_iter(parts.iter().map(|part| Reverse(width(part))).zip(0..));
+    by_width.sort_by_key(|(width, _)| *width);
+    let (mut bytes, mut offsets, mut end) = (b"\0\0\0\0\0\0\0\0{".to_vec(), vec![0; parts.len()], 0);
     if !metadata.is_empty() {
-        object.serialize_entry(METADATA, &metadata)?;
+        write!(bytes, "\"{METADATA}\":")?;
+        serde_json::to_writer(&mut bytes, &metadata)?;
+        bytes.push(b',');
     }
-    for (index, part) in by_width {
+    for (_, index) in by_width {
+        let part: &Part = parts[index];
         ensure!(part.name != METADATA, "safetensors reserves the name {METADATA}; write .npz");
-        let ((dtype, shape), data_offsets) = (kind(part), [end, end + part.header.bytes() as u64]);
-        object.serialize_entry(&part.name, &Record { dtype: dtype.into(), shape: shape.into(), data_offsets })?;
-        [offsets[index], end] = data_offsets;
+        (offsets[index], end) = (end, end + part.header.bytes() as u64);
+        write_record(part, [offsets[index], end], &mut bytes)?;
     }
-    object.end()?;
+    bytes.pop_if(|last| *last == b',');
+    bytes.push(b'}');
     bytes.resize(bytes.len().next_multiple_of(64), b' ');
     let len = bytes.len() as u64 - 8;
     ensure!(len <= MAX_HEADER, "the safetensors header would be over its limit of 100 MB; write .npz");

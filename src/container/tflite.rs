@@ -2,11 +2,12 @@
 //!
 //! Fields are asked for by their number in LiteRT's `schema.fbs`.
 
+use super::entry::stored_array;
 use super::{Contents, Entry, Format, Reader};
-use crate::encoding::{Auxiliary, Packing, Parameters, Tensor};
-use crate::engine::{Array, Data, Engine, Region};
+use crate::encoding::{Auxiliary, Parameters, Tensor};
+use crate::engine::{Array, Engine, Region};
 use crate::tensor::{CodeType, DType, Header, Order};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use flatbuffers::{Follow, ForwardsUOffset, InvalidFlatbuffer, Table, Vector, Verifiable, Verifier, VerifierOptions};
 use std::collections::HashSet;
 
@@ -144,11 +145,7 @@ fn add_tensor(
         return Ok(());
     };
     let header = Header::new(dtype, lens.into_iter().map(usize::try_from).collect::<Result<_, _>>()?, Order::C)?;
-    let values: Array = match stored.len() {
-        _ if kind == INT4 => Packing::nibbles(&Data::of_bytes(stored, label.into()).into(), header)?,
-        len if len == header.bytes() => Data::new(header, label.into(), stored, false).into(),
-        len => bail!("it has {len} bytes, which is not the size of {header}"),
-    };
+    let values = stored_array(header, label.into(), stored, kind == INT4)?;
     let tensor = match parameters {
         Some(Ok(parameters)) => parameters.attach_to(&values).context("its parameters")?,
         Some(Err(reason)) => Tensor { auxiliary: Some(Auxiliary::Undecoded(reason.into())), ..values.into() },

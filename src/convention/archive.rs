@@ -120,6 +120,6 @@ impl Archive {
             });
             roles.push(CHECKSUM);
         }
-        roles.into_iter().for_each(|role| _ = step.store(file, role, prefix, role.name()));
+        roles.into_iter().for_each(|role| _ = step.store(file, role, &[prefix, role.name()]));
     }
 }

@@ -7,7 +7,6 @@ use crate::encoding::{Packing, Parameters, Tensor};
 use crate::engine::{Array, Engine};
 use crate::tensor::{CodeType, DType, Grouping, Header, Order, Scheme};
 use anyhow::{Context, Result, bail, ensure};
-use bytemuck::{cast_slice, cast_slice_mut};
 use serde_json::Value;
 use std::num::NonZeroUsize;
 
@@ -110,17 +109,7 @@ fn unpacked(words: &Array, bits: u32, change: impl Fn(u32) -> u32 + Copy + Send 
     let (&[rows, len], DType::I32, true) = (words.header.shape(), words.header.dtype, words.header.count() > 0) else {
         bail!("{} is {}, and not a packed matrix", words.label, words.header);
     };
-    let changed = words.in_order(Order::C).then(words.header.in_order(Order::C), move |_, words| {
-        Ok(words.map(DType::I32, move |_, mut chunk| {
-            chunk.each_tile(chunk.range.clone(), |_, words, out| {
-                cast_slice_mut::<u8, u32>(out)
-                    .iter_mut()
-                    .zip(cast_slice(words))
-                    .for_each(|(out, &word)| *out = change(word));
-                Ok(())
-            })
-        }))
-    });
+    let changed = words.in_order(Order::C).with_each(change);
     Ok(Packing { bits }.unpacked(&changed, Header::new(DType::U8, vec![rows, len * (32 / bits as usize)], Order::C)?))
 }
 

@@ -7,8 +7,10 @@ use crate::engine::{Engine, Region};
 use crate::tensor::{Grouping, Scheme};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 /// The latest version of both the note and the parameters archive.
 const VERSION: i64 = 2;
@@ -24,16 +26,17 @@ pub fn version_for(scheme: &Scheme) -> i64 {
 pub fn store(name: &str, lone: bool, planned: Planned, with_parameters: bool) -> Step {
     let (mut step, prefix) = (Step::new(name, planned), if lone { "" } else { name });
     let Some(scheme) = step.planned.encoding.scheme() else {
-        step.store(0, Role::Elements, prefix, &name[prefix.len()..]);
+        step.store(0, Role::Elements, &[prefix, &name[prefix.len()..]]);
         return step;
     };
-    let suffix = |role: Role| [if lone { "" } else { "." }, role.name()].concat();
-    step.store(0, Role::Elements, prefix, &suffix(Role::Elements)).note = with_parameters.then(|| note(&scheme));
-    step.planned
-        .parameters()
-        .into_iter()
-        .filter(|_| with_parameters)
-        .for_each(|role| _ = step.store(0, role, prefix, &suffix(role)));
+    let store = |step: &mut Step, role: Role, note: Option<Arc<str>>| {
+        let part = step.store(0, role, &[prefix, if lone { "" } else { "." }, role.name()]);
+        part.note = note;
+    };
+    store(&mut step, Role::Elements, with_parameters.then(|| shared_note(scheme)));
+    for role in step.planned.parameters().into_iter().filter(|_| with_parameters) {
+        store(&mut step, role, None);
+    }
     step
 }
 
@@ -67,17 +70,18 @@ struct Note {
     version: i64,
 }
 
-fn note(scheme: &Scheme) -> String {
-    let Scheme { code, narrow, grouping: Grouping { axis, block, block_rows } } = *scheme;
-    serde_json::to_string(&Note {
-        dtype: code.to_string(),
-        narrow,
-        axis,
-        block,
-        block_rows,
-        version: version_for(scheme),
+/// The thousands of tensors in one file mostly have one scheme, so the last note is used again.
+fn shared_note(scheme: Scheme) -> Arc<str> {
+    thread_local!(static LAST: RefCell<Option<(Scheme, Arc<str>)>> = const { RefCell::new(None) });
+    let spell = || {
+        let Scheme { code, narrow, grouping: Grouping { axis, block, block_rows } } = scheme;
+        let note = Note { dtype: code.to_string(), narrow, axis, block, block_rows, version: version_for(&scheme) };
+        (scheme, serde_json::to_string(&note).unwrap_or_default().into())
+    };
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|(own, _)| *own != scheme);
+        last.get_or_insert_with(spell).1.clone()
     })
-    .unwrap_or_default()
 }
 
 fn parse_note(text: &str) -> Result<Scheme> {

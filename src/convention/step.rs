@@ -25,14 +25,15 @@ impl Step {
     /// Copies an entry byte for byte.
     pub fn verbatim(entry: &Entry, original: &Arc<Original>, action: String) -> Result<Self> {
         let mut step = Self::new(&entry.name, Planned::copy(action, &original.bytes.clone().into())?);
-        step.store(0, Role::Elements, &entry.name, "").original = Some(original.clone());
+        step.store(0, Role::Elements, &[&entry.name]).original = Some(original.clone());
         Ok(step)
     }
 
-    /// Sends the plane `role`, as it is planned by now, to `file`. Its name there is `tensor` followed by `suffix`.
-    pub fn store(&mut self, file: usize, role: Role, tensor: &str, suffix: &str) -> &mut Part {
-        let part = Part::plain([tensor, suffix].concat(), self.planned.planes[role].clone());
-        self.parts.push((file, Part { role, encoding: self.planned.encoding, tensor_name_len: tensor.len(), ..part }));
+    /// Sends the plane `role`, as it is planned by now, to `file`. Its `name` there is given in pieces, of which the first
+    /// stands for the tensor.
+    pub fn store(&mut self, file: usize, role: Role, name: &[&str]) -> &mut Part {
+        let part = Part::plain(name.concat(), self.planned.planes[role].clone());
+        self.parts.push((file, Part { role, encoding: self.planned.encoding, tensor_name_len: name[0].len(), ..part }));
         &mut self.parts.last_mut().expect("one was just added").1
     }
 

@@ -68,15 +68,7 @@ impl Packing {
         let (len, count, flip) =
             (bytes.header.count(), header.count(), if header.dtype == DType::I8 { 0x88 } else { 0 });
         anyhow::ensure!(len == count.div_ceil(2) && count > 0, "{len} bytes are not {count} values of four bits");
-        let offset_binary =
-            bytes.reshaped(&[1, len])?.then(Header::new(DType::U8, vec![1, len], Order::C)?, move |_, bytes| {
-                Ok(bytes.map(DType::U8, move |_, mut chunk| {
-                    chunk.each_tile(chunk.range.clone(), |_, bytes, out| {
-                        out.iter_mut().zip(bytes).for_each(|(out, byte)| *out = byte ^ flip);
-                        Ok(())
-                    })
-                }))
-            });
+        let offset_binary = bytes.reshaped(&[1, len])?.with_each(move |byte: u8| byte ^ flip);
         Ok(Self { bits: 4 }
             .unpacked(&offset_binary, Header::new(header.dtype, vec![1, count], Order::C)?)
             .viewed_as(header))

@@ -120,14 +120,11 @@ impl Parameters {
         ensure!(whole.header.count() == 1, "{}, but must be one number", whole.with_shape());
         Ok(scale.then(scale.header.with_dtype(DType::F32), move |engine, scales| {
             let (whole, dtype): (f32, DType) = (whole.open(engine)?.to_vec(engine, 1)?[0], scales.header.dtype);
-            Ok(scales.map(DType::F32, move |engine, mut chunk| {
-                chunk.each_tile(chunk.range.clone(), |_, scales, out| {
-                    let out: &mut [f32] = bytemuck::cast_slice_mut(out);
-                    load(engine.isa, dtype, scales, out);
-                    out.iter_mut()
-                        .for_each(|it| *it = if role == Role::TensorScale { *it * whole } else { *it / whole });
-                    Ok(())
-                })
+            Ok(scales.map_tiles(DType::F32, move |isa, _, scales, out| {
+                let out: &mut [f32] = bytemuck::cast_slice_mut(out);
+                load(isa, dtype, scales, out);
+                out.iter_mut().for_each(|it| *it = if role == Role::TensorScale { *it * whole } else { *it / whole });
+                Ok(())
             }))
         }))
     }

@@ -114,12 +114,10 @@ impl<T: Working> Lookup<T> {
                 Column::Held(scales)
             }
             Column::Streamed(data, check) => {
-                let inverted = data.clone().map(T::DTYPE, move |engine, mut chunk| {
-                    chunk.each_tile(chunk.range.clone(), |_, scales, out| {
-                        let out = bytemuck::cast_slice_mut(out);
-                        kernel::load(engine.isa, data.header.dtype, scales, out);
-                        check(out).map(|()| invert(out))
-                    })
+                let inverted = data.clone().map_tiles(T::DTYPE, move |isa, _, scales, out| {
+                    let out = bytemuck::cast_slice_mut(out);
+                    kernel::load(isa, data.header.dtype, scales, out);
+                    check(out).map(|()| invert(out))
                 });
                 Column::Streamed(inverted, Box::new(|_| Ok(())))
             }

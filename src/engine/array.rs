@@ -6,6 +6,7 @@
 use super::{Data, Engine};
 use crate::tensor::{DType, Header, Order, bracketed};
 use anyhow::{Result, ensure};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -40,7 +41,8 @@ impl Array {
     }
 
     pub fn open(&self, engine: &Engine) -> Result<Data> {
-        (self.open)(engine)?.in_order(engine, self.header.order())
+        let (data, order) = ((self.open)(engine)?, self.header.order());
+        if data.header.order() == order { Ok(data) } else { data.in_order(engine, order) }
     }
 
     /// The array of `header` that `change` makes of this one's data.
@@ -56,6 +58,16 @@ impl Array {
     /// Reading a value that `dtype` cannot hold is an error.
     pub fn converted(&self, dtype: DType) -> Self {
         self.then(self.header.with_dtype(dtype), move |_, data| Ok(data.converted(dtype)))
+    }
+
+    /// The same array with `change` made to the bits of each element, which are a `W`.
+    pub fn with_each<W: Pod>(&self, change: impl Fn(W) -> W + Copy + Send + Sync + 'static) -> Self {
+        self.then(self.header.clone(), move |_, data| {
+            Ok(data.map_tiles(data.header.dtype, move |_, _, words, out| {
+                cast_slice_mut(out).iter_mut().zip(cast_slice(words)).for_each(|(out, &word)| *out = change(word));
+                Ok(())
+            }))
+        })
     }
 
     /// If these are the uint8 bit patterns of the small float `dtype`, those floats. Otherwise the same array.

@@ -10,6 +10,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+/// How much work on small tensors a thread takes at a time, and what a tensor counts for besides its bytes.
+const BATCH_BYTES: usize = CHUNK / 4;
+const TENSOR_OVERHEAD: usize = 2048;
+
 /// Receives the bytes of one tensor, each piece with its offset. Pieces come from any thread, in any order.
 pub type Sink<'a> = dyn Fn(usize, &[u8]) -> Result<()> + Sync + 'a;
 
@@ -48,9 +52,9 @@ impl Engine {
     }
 
     pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
-        let start = Instant::now();
+        let start = self.monitor.wants_times().then(Instant::now);
         let result = work();
-        self.monitor.finished(phase, start.elapsed());
+        start.inspect(|start| self.monitor.finished(phase, start.elapsed()));
         result
     }
 
@@ -132,10 +136,14 @@ impl Engine {
         let job =
             |engine: &Engine, index: usize| work(engine, index).map(|result| *lock(&results[index]) = Some(result));
         large.into_iter().try_for_each(|index| job(self, index))?;
-        let serial = Self { threads: 1, ..self.clone() };
-        let worth_threads = total > CHUNK / 8 || small.len() > 64;
-        (if worth_threads { self } else { &serial }).each(small.len(), &|index| job(&serial, small[index]))?;
-        Ok(results.iter().filter_map(|result| lock(result).take()).collect())
+        // Tiny tensors go in batches, or the threads would spend their time passing cache lines to each other.
+        let (serial, mut load) = (Self { threads: 1, ..self.clone() }, 0);
+        let batches = Vec::from_iter(small.split_inclusive(|&index| {
+            load = if load >= BATCH_BYTES { 0 } else { load } + sizes[index] + TENSOR_OVERHEAD;
+            load >= BATCH_BYTES
+        }));
+        self.each(batches.len(), &|batch| batches[batch].iter().try_for_each(|&index| job(&serial, index)))?;
+        Ok(results.into_iter().filter_map(|result| result.into_inner().ok()?).collect())
     }
 
     /// Jobs start in order. The error is that of the first one to fail in that order, whatever the timing.
@@ -151,13 +159,14 @@ impl Engine {
                 }
             }
         };
-        std::thread::scope(|scope| {
-            // Where the system refuses a thread, the others do its share.
-            for _ in 1..self.threads.min(jobs) {
-                _ = std::thread::Builder::new().spawn_scoped(scope, worker);
-            }
-            worker();
-        });
+        match self.threads.min(jobs) {
+            0 | 1 => worker(),
+            threads => std::thread::scope(|scope| {
+                // Where the system refuses a thread, the others do its share.
+                (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
+                worker();
+            }),
+        }
         let first = lock(&failures).drain(..).min_by_key(|(job, error)| (error.is::<Abandoned>(), *job));
         first.map_or(Ok(()), |(_, error)| Err(error))
     }

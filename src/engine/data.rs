@@ -94,15 +94,24 @@ impl Data {
         })
     }
 
+    /// Like [`Data::map`], for work that needs no room of its own. `convert` gets each tile, its elements and their results.
+    pub fn map_tiles(
+        &self,
+        dtype: DType,
+        convert: impl Fn(Isa, &Range<usize>, &[u8], &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.map(dtype, move |engine, mut chunk| {
+            chunk.each_tile(chunk.range.clone(), |tile, x, out| convert(engine.isa, tile, x, out))
+        })
+    }
+
     /// The elements as `dtype`. Reading one that does not fit is an error.
     pub fn converted(self, dtype: DType) -> Self {
         if self.header.dtype == dtype {
             return self;
         }
-        self.clone().map(dtype, move |engine, mut chunk| {
-            chunk.each_tile(chunk.range.clone(), |tile, x, out| {
-                self.convert_checked(engine.isa, tile.start, self.header.dtype, x, dtype, out)
-            })
+        self.clone().map_tiles(dtype, move |isa, tile, x, out| {
+            self.convert_checked(isa, tile.start, self.header.dtype, x, dtype, out)
         })
     }
 

@@ -80,7 +80,7 @@ impl<'a> Mapping<'a> {
         if !elements.stored.is_native() && tile_len <= kernel::TILE {
             tile_len = tile_len.min(FETCH_BYTES / elements.stored.size);
         }
-        Self { range, tile_len, elements, out }
+        Self { tile_len: tile_len.min(range.len().max(1)), range, elements, out }
     }
 
     /// Calls `convert` with each tile of `part`, its elements, and the room for its results.

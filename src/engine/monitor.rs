@@ -20,6 +20,9 @@ pub trait Monitor: Send + Sync {
     fn planned(&self, _bytes: usize) {}
     fn started(&self, _phase: Phase, _bytes: usize) {}
     fn advanced(&self, _bytes: usize) {}
+    fn wants_times(&self) -> bool {
+        false
+    }
     fn finished(&self, _phase: Phase, _time: Duration) {}
     /// The work goes on, but its result may not be what the user meant.
     fn warn(&self, _message: String) {}

@@ -43,9 +43,16 @@ enum Backing {
 /// index in it. One list serves all files, so that memory does not grow with their number.
 static TOUCHED: Mutex<BTreeMap<(usize, usize), Weak<os::Map>>> = Mutex::new(BTreeMap::new());
 
+/// The address of a page that is known to be in that list, which spares small tensors the lock.
+static LAST_TOUCHED: AtomicUsize = AtomicUsize::new(0);
+
 /// Drops the pages of `range` and of its end once more than `batch` huge pages wait, since each drop interrupts
 /// every core.
 fn forget_soon(map: &Arc<os::Map>, range: Range<usize>, batch: usize) {
+    let [first, last] = [range.start, range.end].map(|offset| map.as_ptr().addr() + offset / HUGE_PAGE * HUGE_PAGE);
+    if first == last && LAST_TOUCHED.load(Relaxed) == last {
+        return;
+    }
     let mut touched = lock(&TOUCHED);
     for page in range.start / HUGE_PAGE..=range.end / HUGE_PAGE {
         let known = touched.entry((map.as_ptr().addr(), page)).or_default();
@@ -53,6 +60,7 @@ fn forget_soon(map: &Arc<os::Map>, range: Range<usize>, batch: usize) {
             *known = Arc::downgrade(map);
         }
     }
+    LAST_TOUCHED.store(if touched.len() <= batch { last } else { 0 }, Relaxed);
     if touched.len() <= batch {
         return;
     }

@@ -5,13 +5,17 @@
 //! only reads are scattered: they cost less than writes, and do not wait for each other.
 
 use super::{Buffer, CHUNK, Engine, Pass, Phase, Region, Sink, Space};
-use crate::kernel::{self, Axis, pieces, with_word};
+use crate::kernel::{self, Axis, with_word};
 use anyhow::Result;
 use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
 
 /// A block is at least this long in the target's order, which repays a system call.
 const RUN_BYTES: usize = 1024;
+/// Writes of this size cost little more for each byte than long ones.
+const LONG_WRITE: usize = 512 << 10;
+const SLAB_BYTES: usize = 256 << 10;
+const SLAB_RUN_BYTES: usize = 128;
 
 pub struct Reordered {
     blocks: Blocks,
@@ -46,6 +50,33 @@ fn walk(axes: &[Axis], [from, to]: [usize; 2], visit: &mut dyn FnMut([usize; 2])
     (0..slowest.len).try_for_each(|index| walk(rest, [from + index * slowest.from, to + index * slowest.to], visit))
 }
 
+/// The sides of a box within an array of `lens`. For each order in turn, it grows along those axes up to that volume.
+fn sides_for(lens: &[usize], growths: [(&[usize], usize); 2]) -> Vec<usize> {
+    let mut sides = vec![1; lens.len()];
+    for (order, volume) in growths {
+        for &axis in order {
+            let others = sides.iter().product::<usize>() / sides[axis];
+            sides[axis] = (volume / others).clamp(sides[axis], lens[axis]);
+        }
+    }
+    sides
+}
+
+/// How many boxes of `sides` cover an array of `lens`.
+fn box_count(lens: impl Iterator<Item = usize>, sides: &[usize]) -> usize {
+    lens.zip(sides).map(|(len, side)| len.div_ceil(*side)).product()
+}
+
+/// The indices of one of those boxes on each axis.
+fn box_extents(lens: impl Iterator<Item = usize>, sides: &[usize], mut index: usize) -> Vec<Range<usize>> {
+    let extent = |(len, side): (usize, &usize)| {
+        let start = index % len.div_ceil(*side) * side;
+        index /= len.div_ceil(*side);
+        start..len.min(start + side)
+    };
+    lens.zip(sides).map(extent).collect()
+}
+
 impl Blocks {
     /// Blocks for a spool are long in the source, and those that are written where they belong in the target.
     fn new(size: usize, shape: &[usize], new_axes: &[usize], spooled: bool) -> Self {
@@ -54,34 +85,30 @@ impl Blocks {
         let axes: Vec<Axis> = kept.iter().map(|&a| Axis { len: shape[a], from: from[a], to: to[a] }).collect();
         let mut source_order: Vec<usize> = (0..axes.len()).collect();
         source_order.sort_by_key(|&axis| axes[axis].from);
-        let mut sides = vec![1; axes.len()];
-        let mut grow = |axis: usize, volume: usize| {
-            let others = sides.iter().product::<usize>() / sides[axis];
-            sides[axis] = (volume / others).clamp(sides[axis], axes[axis].len);
+        let (lens, target_order) = (Vec::from_iter(axes.iter().map(|axis| axis.len)), Vec::from_iter(0..axes.len()));
+        if spooled {
+            let sides = sides_for(&lens, [(&target_order, RUN_BYTES / size), (&source_order, CHUNK / size)]);
+            return Self { axes, sides, source_order };
+        }
+        // A scattered write costs more than missing the cache does, so a block grows until its runs in the target are long.
+        let of_volume = |chunks: usize| {
+            let run = if chunks > 1 { 2 * RUN_BYTES } else { RUN_BYTES };
+            sides_for(&lens, [(&source_order, run / size), (&target_order, chunks * CHUNK / size)])
         };
-        let target_order = Vec::from_iter(0..axes.len());
-        let (short, long) = if spooled { (&target_order, &source_order) } else { (&source_order, &target_order) };
-        // A scattered write costs more than missing the cache does, so long rows of the target get a larger block.
-        let has_long_rows = !spooled && axes.first().is_some_and(|fastest| fastest.len * RUN_BYTES > CHUNK);
-        let (run, volume) = if has_long_rows { (2 * RUN_BYTES, 8 * CHUNK) } else { (RUN_BYTES, CHUNK) };
-        short.iter().for_each(|&axis| grow(axis, run / size));
-        long.iter().for_each(|&axis| grow(axis, volume / size));
+        let has_long_runs = |sides: &Vec<usize>| {
+            let cut = sides.iter().zip(&lens).position(|(side, len)| side < len);
+            cut.is_none_or(|cut| sides[..=cut].iter().product::<usize>() * size >= LONG_WRITE)
+        };
+        let sides = [1, 2, 4].into_iter().map(of_volume).find(has_long_runs).unwrap_or_else(|| of_volume(8));
         Self { axes, sides, source_order }
     }
 
-    /// How many blocks there are along each axis.
-    fn grid(&self) -> impl Iterator<Item = usize> {
-        self.axes.iter().zip(&self.sides).map(|(axis, side)| axis.len.div_ceil(*side))
+    fn count(&self) -> usize {
+        box_count(self.axes.iter().map(|axis| axis.len), &self.sides)
     }
 
-    /// The indices of a block on each axis.
-    fn extents(&self, mut block: usize) -> Vec<Range<usize>> {
-        let extent = |((axis, side), count): ((&Axis, &usize), usize)| {
-            let start = block % count * side;
-            block /= count;
-            start..axis.len.min(start + side)
-        };
-        self.axes.iter().zip(&self.sides).zip(self.grid()).map(extent).collect()
+    fn extents(&self, block: usize) -> Vec<Range<usize>> {
+        box_extents(self.axes.iter().map(|axis| axis.len), &self.sides, block)
     }
 
     /// Where the spool has the target's elements from `position` on, as far as they are neighbours there too.
@@ -105,14 +132,14 @@ impl Blocks {
         let lens: Vec<usize> = extents.iter().map(Range::len).collect();
         let bytes = size * lens.iter().product::<usize>();
         let (after, mut moved): (_, Buffer) = (strides(&lens, 0..lens.len()), Buffer::new(bytes));
-        if bytes <= CHUNK {
-            return self.reorder_into(engine, source, size, extents, &after, &mut moved).map(|()| moved);
-        }
-        // A large block is read in slabs that fit the cache.
-        let (start, mut slab) = (extents[0].start, extents.to_vec());
-        for piece in pieces(extents[0].clone(), (CHUNK / 8 / (bytes / lens[0])).max(1)) {
-            slab[0] = piece;
-            self.reorder_into(engine, source, size, &slab, &after, &mut moved[(slab[0].start - start) * size..])?;
+        // It is read in slabs that fit the cache, and that still fill whole cache lines of the target.
+        let target_order = Vec::from_iter(0..lens.len());
+        let sides = sides_for(&lens, [(&target_order, SLAB_RUN_BYTES / size), (&self.source_order, SLAB_BYTES / size)]);
+        for slab in 0..box_count(lens.iter().copied(), &sides) {
+            let mut slab = box_extents(lens.iter().copied(), &sides, slab);
+            let offset: usize = slab.iter().zip(&after).map(|(own, stride)| own.start * stride).sum();
+            slab.iter_mut().zip(extents).for_each(|(own, block)| *own = block.start + own.start..block.start + own.end);
+            self.reorder_into(engine, source, size, &slab, &after, &mut moved[offset * size..])?;
         }
         Ok(moved)
     }
@@ -164,7 +191,7 @@ pub fn scatter(
     sink: &Sink,
 ) -> Result<()> {
     let blocks = Blocks::new(size, shape, axes, false);
-    let count = blocks.grid().product();
+    let count = blocks.count();
     engine.run(Pass { phase: Phase::Compute, count, size: source.len() / count, chunk: 1 }, |job| {
         let extents = blocks.extents(job.start);
         let (moved, lens) =
@@ -183,7 +210,7 @@ impl Reordered {
     /// `source`, a C-order array of `shape` that is not empty, with the axis `axes[n]` moved to place `n`.
     pub fn new(engine: &Engine, source: &Region, size: usize, shape: &[usize], axes: &[usize]) -> Result<Self> {
         let (blocks, spool) = (Blocks::new(size, shape, axes, true), Space::reserved_spool(source.len() as u64)?);
-        let count = blocks.grid().product();
+        let count = blocks.count();
         engine.run(Pass { phase: Phase::Reorder, count, size: source.len() / count, chunk: 1 }, |job| {
             let extents = blocks.extents(job.start);
             let first = extents.iter().zip(&blocks.axes).map(|(extent, axis)| extent.start * axis.to).sum();

@@ -6,28 +6,42 @@ use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// Writes smaller than this wait in a queue, to be joined with their neighbours.
 const SMALL_WRITE: usize = 4096;
-const QUEUE: usize = 1 << 20;
+const QUEUE: usize = 256 << 10;
+/// Threads have queues of their own, unless there are more of them than this.
+const QUEUES: usize = 8;
 
 pub struct Space(Medium);
 
 enum Medium {
     Memory(Mutex<Vec<u8>>),
-    File { file: Arc<File>, label: String, queue: Mutex<Queue>, reservation: Reservation },
+    File { file: Arc<File>, label: String, queues: Box<[Queue; QUEUES]>, reservation: Reservation },
+}
+
+/// Aligned so that no two share a cache line.
+#[derive(Default)]
+#[repr(align(128))]
+struct Queue(Mutex<SmallWrites>);
+
+fn queue_of_this_thread() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed) % QUEUES);
+    OWN.with(|own| *own)
 }
 
 #[derive(Default)]
-struct Queue {
+struct SmallWrites {
     bytes: Vec<u8>,
     writes: Vec<(u64, Range<usize>)>,
 }
 
 impl Space {
     pub fn of_file(file: Arc<File>, label: String) -> Self {
-        Self(Medium::File { file, label, queue: Mutex::default(), reservation: Reservation::default() })
+        Self(Medium::File { file, label, queues: Box::default(), reservation: Reservation::default() })
     }
 
     /// A spool for at most `size` bytes. It takes no room until it is written or reserved.
@@ -84,32 +98,40 @@ impl Space {
                 memory[offset as usize..end].copy_from_slice(bytes);
                 Ok(())
             }
-            Medium::File { queue, .. } if bytes.len() < SMALL_WRITE => {
-                let mut queue = lock(queue);
-                let start = queue.bytes.len();
-                queue.bytes.extend_from_slice(bytes);
-                queue.writes.push((offset, start..start + bytes.len()));
-                drop(queue);
-                if start >= QUEUE { self.flush() } else { Ok(()) }
+            Medium::File { queues, .. } if bytes.len() < SMALL_WRITE => {
+                let waiting = &mut *lock(&queues[queue_of_this_thread()].0);
+                let start = waiting.bytes.len();
+                waiting.bytes.extend_from_slice(bytes);
+                waiting.writes.push((offset, start..start + bytes.len()));
+                if start >= QUEUE { self.write_joined(waiting) } else { Ok(()) }
             }
-            Medium::File { file, label, reservation, .. } => {
-                write_reserved(file, reservation, offset, bytes).with_context(|| cannot_write(label))
-            }
+            Medium::File { .. } => self.write_now(offset, bytes),
         }
     }
 
-    /// Writes what waits in the queue.
-    pub fn flush(&self) -> Result<()> {
-        let Medium::File { file, label, queue, reservation } = &self.0 else { return Ok(()) };
-        let Queue { bytes, mut writes } = std::mem::take(&mut *lock(queue));
-        writes.sort_by_key(|(offset, range)| (*offset, range.len()));
+    fn write_now(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let Medium::File { file, label, reservation, .. } = &self.0 else { return self.write(offset, bytes) };
+        let reserved = reservation.cover(offset..offset + bytes.len() as u64, |range| os::preallocate(file, range));
+        reserved.and_then(|()| os::write_at(file, offset, bytes)).with_context(|| cannot_write(label))
+    }
+
+    fn write_joined(&self, SmallWrites { bytes, writes }: &mut SmallWrites) -> Result<()> {
+        writes.sort_by_key(|(offset, _)| *offset);
         let mut joined = Vec::new();
         for neighbours in writes.chunk_by(|(offset, range), (next, _)| offset + range.len() as u64 == *next) {
             joined.clear();
             neighbours.iter().for_each(|(_, range)| joined.extend_from_slice(&bytes[range.clone()]));
-            write_reserved(file, reservation, neighbours[0].0, &joined).with_context(|| cannot_write(label))?;
+            self.write_now(neighbours[0].0, &joined)?;
         }
+        bytes.clear();
+        writes.clear();
         Ok(())
+    }
+
+    /// Writes what waits in the queues.
+    pub fn flush(&self) -> Result<()> {
+        let Medium::File { queues, .. } = &self.0 else { return Ok(()) };
+        queues.iter().try_for_each(|queue| self.write_joined(&mut lock(&queue.0)))
     }
 
     /// Writes what waits, and leaves a file's position at its end for whoever shares it.
@@ -133,11 +155,6 @@ impl Space {
             }
         }
     }
-}
-
-fn write_reserved(file: &File, reservation: &Reservation, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    reservation.cover(offset..offset + bytes.len() as u64, |range| os::preallocate(file, range))?;
-    os::write_at(file, offset, bytes)
 }
 
 /// A file in `TMPDIR` with no name, and what messages call it.

@@ -102,6 +102,12 @@ impl Isa {
         Rounder { mode, native: self.rounds_natively() }
     }
 
+    /// Without the instruction, each fused multiply-add would be a call into libm.
+    #[inline(always)]
+    pub(super) fn fuses_multiply_add(self) -> bool {
+        matches!(self.0, Level::Avx2 | Level::Avx512) || cfg!(target_arch = "aarch64")
+    }
+
     /// SSE2 and ARMv7 have no instruction that rounds a float to an integer.
     #[inline(always)]
     pub(super) fn rounds_natively(self) -> bool {

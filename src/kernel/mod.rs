@@ -8,6 +8,7 @@
 mod block_scales;
 mod convert;
 pub mod decimal;
+mod divisor;
 mod elementwise;
 mod fit;
 pub mod ggml;
@@ -38,7 +39,7 @@ pub use isa::{Isa, Level};
 pub use lanes::LANES;
 pub use movement::{Axis, copy_strided, pack, repeat_start, unpack};
 pub use operand::{Affine, Operand};
-pub use peaks::{FoldingRoom, fold_peaks, keep_finite, kth_highest, merge_peaks};
+pub use peaks::{fold_peaks, keep_finite, kth_highest, merge_peaks};
 pub use quantize::{dequantize, first_overflow, quantize, quantize_to};
 pub use ranges::{best_fractions, derive, total_loss};
 pub use requantize::{Gain, Requantization, ScalingRule};

@@ -1,27 +1,17 @@
 //! The largest magnitudes of groups. A maximum is the same in any order, so these loops pick the fastest.
 
 use super::scalar::Side;
-use super::{BATCH, Isa, Working, isa::vectorized};
+use super::{Isa, Working, isa::vectorized};
 use crate::tensor::{Form, Span};
 use std::mem::swap;
 
 /// Runs and cycles of this many elements repay a loop of their own.
 const LONG: usize = 128;
 
-/// Room for the passes that fold short runs, each of which reads one half and writes the other.
-pub type FoldingRoom<T> = [[T; BATCH]; 2];
-
-/// Raises `peaks`, one per value of `span`, to cover its elements `x`, which are at most a batch. Returns false if an
-/// element on that side is not finite.
-pub fn fold_peaks<T: Working>(
-    isa: Isa,
-    x: &[T],
-    span: &Span,
-    side: Side,
-    peaks: &mut [T],
-    room: &mut FoldingRoom<T>,
-) -> bool {
-    assert!(x.len() == span.len && x.len() <= BATCH && peaks.len() == span.count);
+/// Raises `peaks`, one per value of `span`, to cover its elements `x`. Returns false if an
+/// element on that side is not finite. `room` has twice their length, for passes that read one half and write the other.
+pub fn fold_peaks<T: Working>(isa: Isa, x: &[T], span: &Span, side: Side, peaks: &mut [T], room: &mut [T]) -> bool {
+    assert!(x.len() == span.len && 2 * x.len() <= room.len() && peaks.len() == span.count);
     let run = match span.form {
         Form::Runs(run) => run,
         Form::Pattern { pattern, values } => return fold_pattern(isa, x, pattern, values, side, peaks),
@@ -36,7 +26,7 @@ pub fn fold_peaks<T: Working>(
             finite
         }));
     }
-    let [of_runs, spare] = room;
+    let (of_runs, spare) = room.split_at_mut(room.len() / 2);
     let (x, side) = if run == 1 { (x, side) } else { (&*fold_runs(isa, x, run, side, [of_runs, spare]), Side::Above) };
     if count >= LONG || cycles == 1 {
         return merge_peaks(isa, x, side, peaks);

@@ -1,5 +1,6 @@
 //! Values to codes, and codes to values.
 
+use super::divisor::Divisor;
 use super::scalar::{self, Arithmetic, Rounding, with_constant_mode};
 use super::{
     Affine, Isa, Operand, Working, isa::vectorized, load, operand::with_form, pieces, round, small, with_word,
@@ -21,7 +22,7 @@ pub fn quantize<T: Working>(
 ) -> bool {
     assert!(factor.covers(x.len()) && zero.covers(x.len()) && [1, 2, 4].iter().any(|size| out.len() == size * x.len()));
     let common = rule.is_common() && out.len() == x.len();
-    if common && fused(isa, *rule, x, factor, zero, out) {
+    if common && (without_dividing(isa, *rule, x, factor, zero, out) || fused(isa, *rule, x, factor, zero, out)) {
         return true;
     }
     // Without a reciprocal, the only quotient that is NaN is that of a NaN.
@@ -82,14 +83,46 @@ fn fused<T: Working>(
     out: &mut [u8],
 ) -> bool {
     with_form!(factor => with_form!(zero => with_constant_mode!(rule.mode, MODE => vectorized!(isa => {
-        let mut any_bits = T::ZERO;
-        for (((out, &x), factor), zero) in out.iter_mut().zip(x).zip(factor).zip(zero) {
-            let code = rule.shifted_code(isa.rounder(MODE).round(rule.quotient(cast(x), factor), T::ZERO), zero);
-            (*out, any_bits) = (code.bits() as u8, any_bits.or_bits(code));
-        }
-        // All codes share one exponent, so only a NaN can fill it.
-        any_bits.is_finite()
+        let rounded = x.iter().zip(factor).map(#[inline(always)] |(&x, factor)| {
+            isa.rounder(MODE).round(rule.quotient(cast(x), factor), T::ZERO)
+        });
+        store_codes(rule, rounded.zip(zero), out)
     }))))
+}
+
+/// [`fused`] for one scale that a [`Divisor`] can stand for. Returns false if there is none, or a quotient is not finite.
+fn without_dividing<T: Working>(
+    isa: Isa,
+    rule: Arithmetic,
+    x: &[T::Bytes],
+    factor: Operand<T>,
+    zero: Operand<T>,
+    out: &mut [u8],
+) -> bool {
+    let (Operand::One(scale), Operand::One(zero), false) = (factor, zero, rule.multiply) else { return false };
+    let Some(divisor) = Divisor::new(isa, scale, rule.mode) else { return false };
+    // Making the code rounds to even anyway, as long as the zero point does not change which integers are even.
+    if rule.mode == Rounding::Even && (zero + T::SHIFT).bits() % 2 == 0 {
+        return vectorized!(isa => isa.fuses_multiply_add() && {
+            store_codes(rule, x.iter().map(#[inline(always)] |&x| (divisor.quotient(cast(x)), zero)), out)
+        });
+    }
+    with_constant_mode!(rule.mode, MODE => vectorized!(isa => isa.fuses_multiply_add() && {
+        let rounded = x.iter().map(#[inline(always)] |&x| (isa.rounder(MODE).round(divisor.quotient(cast(x)), T::ZERO), zero));
+        store_codes(rule, rounded, out)
+    }))
+}
+
+/// Takes each rounded quotient with its zero point. Returns false if one was NaN.
+#[inline(always)]
+fn store_codes<T: Working>(rule: Arithmetic, rounded: impl Iterator<Item = (T, T)>, out: &mut [u8]) -> bool {
+    let mut any_bits = T::ZERO;
+    for (out, (rounded, zero)) in out.iter_mut().zip(rounded) {
+        let code = rule.shifted_code(rounded, zero);
+        (*out, any_bits) = (code.bits() as u8, any_bits.or_bits(code));
+    }
+    // All codes share one exponent, so only a NaN can fill it.
+    any_bits.is_finite()
 }
 
 fn scale<T: Working>(

@@ -1,7 +1,7 @@
 //! Scaling an int32 accumulator down to a code, as the kernels of runtimes and devices do.
 
 use super::scalar::{Real, Rounder, Rounding};
-use super::{Isa, isa::vectorized, with_word};
+use super::{Isa, Operand, isa::vectorized, operand::with_form, pieces, with_word};
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,15 +64,18 @@ impl Requantization {
         let (least, most) =
             (i64::from(self.lo) - i64::from(self.zero_point), i64::from(self.hi) - i64::from(self.zero_point));
         let (multiplier, shift, ratio) = (i64::from(gain as i32), gain as i64 >> 32, f64::from_bits(gain));
-        let (left, right) = (shift.max(0), (-shift).max(0));
-        let high = || shift_rounding(i64::from((i64::from(accumulator) << (left & 63)) as i32) * multiplier, 31);
+        let (left, right) = ((shift as i32).max(0), (-shift as i32).max(0));
+        // This fits 32 bits, and saying so lets a vector hold twice as many for the steps that follow.
+        let high = || shift_rounding(i64::from(accumulator << (left & 31)) * multiplier, 31) as i32;
+        // Half of the last step is added after the shift, where it cannot overflow.
+        let shifted = |high: i32| i64::from((high >> (right & 31)) + ((high as u32) << 1 >> (right & 31) & 1) as i32);
         let whole = |x: f64| {
             (x.at_least(least as f64).at_most(most as f64) + f64::SHIFT).to_bits() as i64 - f64::SHIFT.to_bits() as i64
         };
         let scaled = match rule {
             // Taking one from a negative value first turns its ties downward, away from zero.
-            ScalingRule::Double => shift_rounding(high() - i64::from((high() < 0) & (right > 0)), right),
-            ScalingRule::DoubleUp => shift_rounding(high(), right),
+            ScalingRule::Double => shifted(high() - i32::from((high() < 0) & (right > 0))),
+            ScalingRule::DoubleUp => shifted(high()),
             ScalingRule::Single => shift_rounding(i64::from(accumulator) * multiplier, 31 - shift),
             ScalingRule::Float32 => whole((accumulator as f32 * ratio as f32).into()),
             ScalingRule::Float64 => {
@@ -87,27 +90,28 @@ impl Requantization {
     }
 
     /// Writes the codes, each as wide as `out` has room for.
-    pub fn apply(self, isa: Isa, accumulators: &[i32], gains: &[Gain], out: &mut [u8]) {
+    pub fn apply(self, isa: Isa, accumulators: &[i32], gains: Operand<Gain>, out: &mut [u8]) {
         const STAGE: usize = 512;
-        assert!(gains.len() == accumulators.len() && out.len().is_multiple_of(gains.len().max(1)));
-        let (size, mut room) = (out.len().checked_div(gains.len()).unwrap_or(1), [0; STAGE]);
-        for ((accumulators, gains), out) in
-            accumulators.chunks(STAGE).zip(gains.chunks(STAGE)).zip(out.chunks_mut(STAGE * size))
-        {
-            let codes = &mut room[..gains.len()];
+        assert!(gains.covers(accumulators.len()) && out.len().is_multiple_of(accumulators.len().max(1)));
+        let (size, mut room) = (out.len().checked_div(accumulators.len()).unwrap_or(1), [0; STAGE]);
+        for (piece, out) in pieces(0..accumulators.len(), STAGE).zip(out.chunks_mut(STAGE * size)) {
+            let (codes, gains, accumulators) =
+                (&mut room[..piece.len()], gains.slice(piece.clone()), &accumulators[piece]);
             macro_rules! each_rule {
                 ($($rule:ident)*) => {
                     match self.rule {$(
-                        ScalingRule::$rule => vectorized!(isa => for ((code, &accumulator), &gain) in codes.iter_mut().zip(accumulators).zip(gains) {
-                            *code = self.code_by(ScalingRule::$rule, isa.rounds_natively(), accumulator, gain);
-                        }),
+                        ScalingRule::$rule => with_form!(gains => vectorized!(isa => {
+                            for ((code, &accumulator), gain) in codes.iter_mut().zip(accumulators).zip(gains) {
+                                *code = self.code_by(ScalingRule::$rule, isa.rounds_natively(), accumulator, gain);
+                            }
+                        })),
                     )*}
                 };
             }
             each_rule!(Double DoubleUp Single Float32 Float64);
             let codes = &room;
-            with_word!(size, Word => vectorized!(isa => for (out, &code) in cast_slice_mut::<u8, Word>(out).iter_mut().zip(codes) {
-                *out = code as Word;
+            with_word!(size, Word => vectorized!(isa => {
+                cast_slice_mut::<u8, Word>(out).iter_mut().zip(codes).for_each(|(out, &code)| *out = code as Word);
             }));
         }
     }

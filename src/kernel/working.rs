@@ -10,14 +10,27 @@ pub trait Working: Real + Pod + Debug + Send + Sync {
     const DTYPE: DType;
     /// A value at any address.
     type Bytes: Pod;
+
+    /// `self * factor + term`, rounded once.
+    fn mul_add(self, factor: Self, term: Self) -> Self;
 }
 
 impl Working for f32 {
     const DTYPE: DType = DType::F32;
     type Bytes = [u8; 4];
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        self.mul_add(factor, term)
+    }
 }
 
 impl Working for f64 {
     const DTYPE: DType = DType::F64;
     type Bytes = [u8; 8];
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        self.mul_add(factor, term)
+    }
 }

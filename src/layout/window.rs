@@ -49,101 +49,96 @@ impl AxisWindow {
     }
 }
 
-/// `count` units that start at `from` in the source and lie `step` apart there, and their offset in the result.
+/// The most bytes of the source that one visit reaches over.
+const REACH: usize = 2 * CHUNK;
+/// Rows shorter than this are copied a column at a time, since a loop for each would be mostly overhead.
+const SHORT_ROW: usize = 16;
+
+/// Some indices of an axis, and how far apart they are in the source and in the result.
 #[derive(Clone, Copy)]
-struct Stretch {
-    from: usize,
-    count: usize,
+struct Stride {
+    len: usize,
+    from: isize,
     to: usize,
 }
 
-/// Neighbouring elements that move together, those of the last axes if these are taken whole, count as one unit.
+impl Stride {
+    /// How far the last is from the first, in the source.
+    fn extent(self) -> isize {
+        (self.len as isize - 1) * self.from
+    }
+
+    fn moved(self, from: usize, index: usize) -> usize {
+        from.wrapping_add_signed(index as isize * self.from)
+    }
+}
+
+/// Copies all the elements that `axes` span. The first is at `from` in the source, and at the start of `out`.
+fn copy_box<W: Copy>(axes: &[Stride], source: &[W], from: usize, out: &mut [W]) {
+    match *axes {
+        [] => out[0] = source[from],
+        [Stride { len, from: 1, to: 1 }] => out[..len].copy_from_slice(&source[from..][..len]),
+        [only] => (0..only.len).for_each(|index| out[index * only.to] = source[only.moved(from, index)]),
+        [rows, columns] if columns.len < SHORT_ROW.min(rows.len) => {
+            for piece in pieces(0..rows.len, TILE / SHORT_ROW) {
+                for column in 0..columns.len {
+                    let from = columns.moved(rows.moved(from, piece.start), column);
+                    let out = &mut out[piece.start * rows.to + column * columns.to..];
+                    copy_box(&[Stride { len: piece.len(), ..rows }], source, from, out);
+                }
+            }
+        }
+        [outer, ref inner @ ..] => (0..outer.len)
+            .for_each(|index| copy_box(inner, source, outer.moved(from, index), &mut out[index * outer.to..])),
+    }
+}
+
 struct Gatherer {
     source: Data,
-    /// Each with the stride of its axis in the source, in units.
-    windows: Vec<(AxisWindow, usize)>,
-    unit: usize,
+    /// For each axis, the indices that are not padding.
+    axes: Vec<Stride>,
 }
 
 impl Gatherer {
-    /// Calls `visit` with the runs of the result's units in `range`, none of which reaches over more than a chunk.
-    fn each_run(&self, range: Range<usize>, mut visit: impl FnMut(Stretch) -> Result<()>) -> Result<()> {
-        let (&(last, _), outer) = self.windows.split_last().expect("there is always one");
-        let most = (CHUNK / (self.unit * self.source.header.dtype.size()) / last.step.unsigned_abs()).max(1);
-        for row in pieces(range.start / last.size() * last.size()..range.end, last.size()) {
-            let (mut rest, mut origin) = (row.start / last.size(), Some(last.start));
-            for &(window, stride) in outer.iter().rev() {
-                let index = (rest % window.size()).checked_sub(window.before).filter(|&index| index < window.len);
-                origin = origin.zip(index).map(|(origin, index)| {
-                    origin + window.start.wrapping_add_signed(index as isize * window.step) * stride
-                });
-                rest /= window.size();
+    /// Copies the elements of the axes from `depth` on that belong in `out`, which starts at the position `origin` of the
+    /// result. The first of them all is at `from` in the source, and at `to` in the result.
+    fn fill(&self, engine: &Engine, depth: usize, [from, to]: [usize; 2], origin: usize, out: &mut [u8]) -> Result<()> {
+        let (axis, inner, size) = (self.axes[depth], &self.axes[depth + 1..], self.source.header.dtype.size());
+        let inner_reach: usize = inner.iter().map(|axis| axis.extent().unsigned_abs()).sum();
+        let inner_len = 1 + inner.iter().map(|axis| (axis.len - 1) * axis.to).sum::<usize>();
+        let most = (REACH / size).checked_sub(inner_reach).map_or(0, |room| room / axis.from.unsigned_abs() + 1);
+        // How many indices have their first `len` elements before `position`.
+        let before =
+            |position: usize, len: usize| (position + 1).saturating_sub(to + len).div_ceil(axis.to).min(axis.len);
+        let end = origin + out.len() / size;
+        let (mut index, whole) = (before(origin, inner_len), before(origin, 1)..before(end, inner_len));
+        while index < before(end, 1) {
+            let (from, to) = (axis.moved(from, index), to + index * axis.to);
+            let len = if whole.contains(&index) { most.min(whole.end - index) } else { 0 };
+            match len {
+                0 => self.fill(engine, depth + 1, [from, to], origin, out)?,
+                _ => self.copy(
+                    engine,
+                    [&[Stride { len, ..axis }], inner].concat(),
+                    from,
+                    &mut out[(to - origin) * size..],
+                )?,
             }
-            let Some(origin) = origin else { continue };
-            let first = row.start + last.before;
-            for piece in pieces(first.max(range.start)..(first + last.len).min(range.end), most) {
-                visit(Stretch {
-                    from: origin.wrapping_add_signed((piece.start - first) as isize * last.step),
-                    count: piece.len(),
-                    to: piece.start,
-                })?;
-            }
+            index += len.max(1);
         }
         Ok(())
     }
 
-    /// Copies the result's elements in `range` that are not padding. Runs that lie close share one visit of the source.
-    fn fill(&self, engine: &Engine, range: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let (unit, size, step) =
-            (self.unit, self.source.header.dtype.size(), self.windows[self.windows.len() - 1].0.step);
-        // The source's elements that a run reaches over, of which only those of its first and last unit may be unused.
-        let reach = |run: Stretch| {
-            let end = run.from.wrapping_add_signed((run.count - 1) as isize * step);
-            let (skipped, wanted) = (range.start.saturating_sub(run.to * unit), range.end - run.to * unit);
-            if run.count == 1 {
-                run.from * unit + skipped..run.from * unit + wanted.min(unit)
-            } else {
-                run.from.min(end) * unit..(run.from.max(end) + 1) * unit
-            }
-        };
-        let mut copy = |runs: &[Stretch], span: Range<usize>| {
-            if runs.is_empty() {
-                return Ok(());
-            }
-            self.source.visit(engine, span.clone(), |source| {
-                with_word!(size, Word => {
-                    let (source, out): (&[Word], &mut [Word]) = (cast_slice(source), cast_slice_mut(out));
-                    for run in runs {
-                        if unit == 1 && step != 1 {
-                            let from = |index: usize| (run.from - span.start).wrapping_add_signed(index as isize * step);
-                            out[run.to - range.start..][..run.count].iter_mut().enumerate().for_each(|(index, out)| *out = source[from(index)]);
-                            continue;
-                        }
-                        let (parts, len) = if step == 1 { (1, run.count * unit) } else { (run.count, unit) };
-                        for part in 0..parts {
-                            let (from, to) = (run.from.wrapping_add_signed(part as isize * step) * unit, (run.to + part) * unit);
-                            let own = to.max(range.start)..(to + len).min(range.end);
-                            out[own.start - range.start..own.end - range.start].copy_from_slice(&source[from + own.start - to - span.start..][..own.len()]);
-                        }
-                    }
-                });
-                Ok(())
-            })
-        };
-        let (mut runs, mut span) = (Vec::new(), 0..0);
-        self.each_run(range.start / unit..range.end.div_ceil(unit), |run| {
-            let own = reach(run);
-            let joined = span.start.min(own.start)..span.end.max(own.end);
-            if runs.is_empty() || joined.len() * size > 2 * CHUNK || runs.len() == TILE {
-                copy(&runs, std::mem::replace(&mut span, own))?;
-                runs.clear();
-            } else {
-                span = joined;
-            }
-            runs.push(run);
+    fn copy(&self, engine: &Engine, mut axes: Vec<Stride>, from: usize, out: &mut [u8]) -> Result<()> {
+        axes.retain(|axis| axis.len > 1);
+        let behind: usize = axes.iter().map(|axis| axis.extent().min(0).unsigned_abs()).sum();
+        let ahead: usize = axes.iter().map(|axis| axis.extent().max(0).unsigned_abs()).sum();
+        self.source.visit(engine, from - behind..from + ahead + 1, |source| {
+            with_word!(self.source.header.dtype.size(), Word => {
+                copy_box::<Word>(&axes, cast_slice(source), behind, cast_slice_mut(out));
+            });
             Ok(())
-        })?;
-        copy(&runs, span)
+        })
     }
 }
 
@@ -182,21 +177,26 @@ pub fn view(array: &Array, windows: &[AxisWindow], filler: Filler) -> Result<Arr
             _ => array.reshaped(header.shape()),
         };
     };
-    let stride = |axis: usize| shape[axis + 1..=touched].iter().product();
-    let (unit, windows) = (
-        shape[touched + 1..].iter().product(),
-        Vec::from_iter((0..=touched).map(|axis| (windows[axis], stride(axis)))),
-    );
-    let is_padded = windows.iter().any(|(window, _)| window.size() > window.len);
+    // The last axes, as far as they are taken whole, count as one.
+    let unit: usize = shape[touched + 1..].iter().product();
+    let (mut axes, mut first, mut strides) = (vec![Stride { len: unit, from: 1, to: 1 }], [0; 2], [unit; 2]);
+    for (window, len) in windows[..=touched].iter().zip(shape).rev() {
+        let step = if window.len > 1 { window.step } else { 1 };
+        axes.insert(0, Stride { len: window.len, from: step * strides[0] as isize, to: strides[1] });
+        first = [first[0] + window.start * strides[0], first[1] + window.before * strides[1]];
+        strides = [strides[0] * len, strides[1] * window.size()];
+    }
+    let is_padded = windows.iter().any(|window| window.size() > window.len);
+    let has_values = windows.iter().all(|window| window.len > 0);
     Ok(array.in_order(Order::C).then(header.clone(), move |engine, source| {
-        let gatherer = Gatherer { source: source.rewindable(engine)?, windows: windows.clone(), unit };
+        let gatherer = Gatherer { source: source.rewindable(engine)?, axes: axes.clone() };
         let (values, spread) =
             (filler.values.in_order(Order::C).open(engine)?, Spread::of_groups(&header, filler.groups));
         Ok(Data::computed(header.clone(), &[&gatherer.source.clone()], move |engine, range, out| {
             if is_padded {
                 fill_by_group(engine, &values, &spread, range.clone(), out)?;
             }
-            gatherer.fill(engine, range, out)
+            if has_values { gatherer.fill(engine, 0, first, range.start, out) } else { Ok(()) }
         }))
     }))
 }

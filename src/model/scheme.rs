@@ -5,7 +5,6 @@ use crate::convention::{Step, compressed_tensors};
 use crate::encoding::{Planned, Tensor};
 use crate::engine::Array;
 use crate::kernel::MxRule;
-use crate::kernel::scalar::ScaleType;
 use crate::plan::Transform;
 use crate::quant::{Calibration, Overflow, Quantizer, Request, Style};
 use crate::tensor::{CodeType, DType, Grouping, Precision};
@@ -158,11 +157,6 @@ impl WeightScheme {
     }
 
     fn quantizer(&self, scale_dtype: DType) -> Result<Quantizer> {
-        let (stored, least_scale) = match scale_dtype {
-            DType::F16 => (ScaleType::F16, Some(half::f16::MIN_POSITIVE_SUBNORMAL.into())),
-            DType::BF16 => (ScaleType::BF16, None),
-            _ => (ScaleType::Working, None),
-        };
         // Packed codes are offset binary, which is the unsigned type with its zero point in the middle.
         let request = Request {
             code: Some(if self.is_packed() { CodeType::new(self.code.bits(), false)? } else { self.code }),
@@ -171,7 +165,7 @@ impl WeightScheme {
             precision: Some(Precision::Single),
             ..self.request.clone()
         };
-        let own = Style { full_range: true, stored, least_scale, mx: MxRule::Even, ..Style::DEFAULT };
+        let own = Style { full_range: true, mx: MxRule::Even, ..Style::DEFAULT }.with_scales_in(scale_dtype);
         let style = request.like.and_then(|runtime| runtime.derived).unwrap_or(own);
         Ok(Quantizer { inverts_tensor_scale: true, ..request.check_with(style)? })
     }

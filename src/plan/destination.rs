@@ -114,7 +114,7 @@ impl Destination {
             Some(integer) => (integer.size(), Header::flat(integer, count)),
             None => bail!("C has no integer of {} bits; choose a --word of up to 64", wide.bits),
         };
-        part.words = Some((wide, std::mem::replace(&mut part.header, header.clone())));
+        part.words = Some(Box::new((wide, std::mem::replace(&mut part.header, header.clone()))));
         let big_endian = matches!(form, WordForm::Digits { .. });
         step.planned.rewrite(Role::Elements, header.clone(), move |values| {
             pack_words(&values, value, wide, header.clone(), size, big_endian)

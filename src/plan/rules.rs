@@ -5,7 +5,9 @@ use crate::container::{Entry, Format};
 use crate::convention::Step;
 use crate::encoding::{Planned, Tensor};
 use crate::engine::Engine;
+use crate::tensor::Order;
 use anyhow::{Context, Result};
+use std::borrow::Cow;
 
 /// Why a command leaves some tensors alone unless the user includes them, and the test for those.
 pub type Exception = (&'static str, fn(&Tensor) -> bool);
@@ -87,30 +89,38 @@ impl<'a> Rules<'a> {
         format: &Format,
         store: impl Fn(&Entry, Planned) -> Result<Step> + Sync,
     ) -> Result<Vec<Step>> {
-        let in_order = |tensor: &Tensor| tensor.in_order(format.order_for(tensor.header.order()));
-        let step = |entry: &Entry| {
-            let step = match (self.action(entry), entry.original.as_ref().filter(|it| it.format == format.name)) {
-                (Action::Drop, _) => return Ok(None),
-                (Action::Apply(transform), _) => store(
-                    entry,
-                    transform.plan(&entry.name, &in_order(entry.supported().with_context(|| input.to_owned())?))?,
-                ),
-                (Action::Copy(reason), Some(original)) => Step::verbatim(entry, original, format!("copy ({reason})")),
-                (Action::Copy(reason), None) => {
-                    let advice =
-                        || format!("{input}: cannot write {} as {format}; keep the input's format", entry.name);
-                    store(
-                        entry,
-                        Planned::copy(format!("copy ({reason})"), &in_order(entry.supported().with_context(advice)?))?,
-                    )
-                }
-            };
-            Ok(Some(Step { bytes: entry.bytes(), ..step? }))
+        let copy = |entry: &Entry, reason: &str| {
+            let action = ["copy (", reason, ")"].concat();
+            if let Some(original) = entry.original.as_ref().filter(|original| original.format == format.name) {
+                return Step::verbatim(entry, original, action);
+            }
+            let advice = || format!("{input}: cannot write {} as {format}; keep the input's format", entry.name);
+            store(entry, Planned::copy(action, &in_order_of(format, entry.supported().with_context(advice)?))?)
         };
-        Ok(engine
-            .map_tensors(&vec![0; entries.len()], |_, index| step(&entries[index]))?
-            .into_iter()
-            .flatten()
-            .collect())
+        let apply = |entry: &Entry, transform: &dyn Transform| {
+            let tensor = in_order_of(format, entry.supported().with_context(|| input.to_owned())?);
+            store(entry, transform.plan(&entry.name, &tensor)?)
+        };
+        let steps = engine.map_tensors(&vec![0; entries.len()], |_, index| {
+            let entry = &entries[index];
+            let step = match self.action(entry) {
+                Action::Apply(transform) => apply(entry, transform)?,
+                Action::Copy(reason) => copy(entry, reason)?,
+                Action::Drop => return Ok(None),
+            };
+            Ok(Some(Step { bytes: entry.bytes(), ..step }))
+        })?;
+        #[expect(clippy::filter_map_identity, reason = "unlike `flatten`, it collects into the same memory")]
+        Ok(steps.into_iter().filter_map(|step| step).collect())
+    }
+}
+
+/// `tensor` in an order that `format` can hold.
+fn in_order_of<'a>(format: &Format, tensor: &'a Tensor) -> Cow<'a, Tensor> {
+    let in_c_order = tensor.planes.iter().all(|(_, plane)| plane.header.order() == Order::C);
+    if in_c_order {
+        Cow::Borrowed(tensor)
+    } else {
+        Cow::Owned(tensor.in_order(format.order_for(tensor.header.order())))
     }
 }

@@ -7,7 +7,7 @@ use crate::container::{Layout, Metadata, Part, Writer};
 use crate::convention::Step;
 use crate::encoding::{Planes, Role};
 use crate::engine::os::Pending;
-use crate::engine::{Engine, Output, Sink};
+use crate::engine::{CHUNK, Engine, Output, Sink};
 use anyhow::{Result, bail, ensure};
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -131,7 +131,9 @@ fn run_step(
         Ok((part, writers[file - first].part(place, waits)?, AtomicUsize::new(0)))
     });
     let parts = parts.collect::<Result<Vec<_>>>()?;
-    let engine = &engine.writing_at(parts[0].1.start());
+    // The offset only matters to a tensor of several chunks, and small ones would contend for the copy of the engine.
+    let placed = (step.planned.header.count() > CHUNK / 8).then(|| engine.writing_at(parts[0].1.start()));
+    let engine = placed.as_ref().unwrap_or(engine);
     let sink = |role: Role| {
         let own = parts.iter().filter(move |(part, ..)| part.role == role);
         ensure!(

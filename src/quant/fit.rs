@@ -1,6 +1,7 @@
 //! `--calibrate fit`, on batches of whole rows whose peaks have been found.
 
 use super::Quantizer;
+use super::importance::ColumnWeights;
 use super::ranges::{Deriver, Peaks};
 use crate::engine::Buffer;
 use crate::kernel::{self, Fitter, Isa, LANES, Levels, Operand, Weights, Working};
@@ -41,10 +42,7 @@ pub(super) struct RowFitter<'a> {
     isa: Isa,
     shape: FitShape,
     fitter: Fitter,
-    /// A weight for each column, or a set of those for each of as many parts of the tensor.
-    importance: Option<&'a [f32]>,
-    /// The values that share a set of weights.
-    per_set: usize,
+    importance: Option<&'a ColumnWeights>,
     weights: Buffer<f32>,
     narrowed: Buffer<f32>,
 }
@@ -54,8 +52,7 @@ impl<'a> RowFitter<'a> {
         isa: Isa,
         deriver: &Deriver<T>,
         shape: FitShape,
-        header: &Header,
-        importance: Option<&'a [f32]>,
+        importance: Option<&'a ColumnWeights>,
     ) -> Self {
         let (Quantizer { scheme, .. }, recipe) = (deriver.quantizer, deriver.recipe);
         let [low, high, steps] =
@@ -70,7 +67,6 @@ impl<'a> RowFitter<'a> {
             shape,
             fitter: Fitter::new(isa, levels, shape.group),
             importance,
-            per_set: header.count() / importance.map_or(1, |importance| (importance.len() / shape.row).max(1)),
             weights: Buffer::new(importance.map_or(0, |_| LANES * shape.group)),
             narrowed: Buffer::new(if T::DTYPE == DType::F32 { 0 } else { shape.batch_len() }),
         }
@@ -91,11 +87,7 @@ impl<'a> RowFitter<'a> {
             let count = x.len() / group;
             let weights = match self.importance {
                 Some(importance) => {
-                    for (position, out) in
-                        (first + done * group..).step_by(group).zip(self.weights[..x.len()].chunks_mut(group))
-                    {
-                        out.copy_from_slice(&importance[position / self.per_set * row + position % row..][..group]);
-                    }
+                    importance.spread(first + done * group, group, &mut self.weights[..x.len()]);
                     Weights::Given(&self.weights[..x.len()])
                 }
                 None => Weights::BySize(&floors[done..done + count]),

@@ -4,7 +4,6 @@ use super::ranges::{Deriver, Peaks, Sample};
 use super::{Calibration, Derivation, Quantizer, Scaling};
 use crate::encoding::{Role, Sinks};
 use crate::engine::{Data, Engine};
-use crate::kernel::scalar::ScaleType;
 use crate::kernel::{BlockScales, FloatRule, NvRule};
 use crate::tensor::{CodeType, DType, Groups, SmallFloat, Spread};
 use anyhow::Result;
@@ -21,12 +20,7 @@ impl Quantizer {
         if let Scaling::Derived(Derivation { style, .. }) = &mut this.scaling
             && style.scales_in_input_type
         {
-            style.stored = match dtype {
-                DType::F16 => ScaleType::F16,
-                DType::BF16 => ScaleType::BF16,
-                _ => ScaleType::Working,
-            };
-            style.least_scale = (dtype == DType::F16).then(|| half::f16::MIN_POSITIVE_SUBNORMAL.into());
+            *style = style.with_scales_in(dtype);
             if style.computes_in_input_type {
                 style.empty_scale = 0.5_f64.powi(dtype.precision().min(24) as i32 - 1);
             }

@@ -33,7 +33,8 @@ impl Columns {
         Self { sums, counts, part: None }
     }
 
-    pub fn load(&self, engine: &Engine) -> Result<Vec<f32>> {
+    /// The weights for a tensor of `header`.
+    pub(super) fn load(&self, engine: &Engine, header: &Header) -> Result<ColumnWeights> {
         let data = self.sums.in_order(Order::C).open(engine)?;
         let mut weights: Vec<f32> = data.to_vec(engine, data.header.count())?;
         for (set, &count) in weights.chunks_mut((data.header.count() / self.counts.len()).max(1)).zip(&self.counts) {
@@ -42,7 +43,27 @@ impl Columns {
         }
         let sound = weights.iter().all(|weight| weight.is_finite() && *weight >= 0.0);
         ensure!(sound, "{}: importance must be finite and not negative", data.label);
-        Ok(self.part.clone().map(|part| weights[part].to_vec()).unwrap_or(weights))
+        let weights = self.part.clone().map(|part| weights[part].to_vec()).unwrap_or(weights);
+        let row = header.shape().last().map_or(1, |&len| len.max(1));
+        Ok(ColumnWeights { row, per_set: header.count() / (weights.len() / row).max(1), weights })
+    }
+}
+
+/// A weight for each column of a tensor, or a set of those for each matrix of a stack.
+pub(super) struct ColumnWeights {
+    weights: Vec<f32>,
+    row: usize,
+    /// The values that share a set.
+    per_set: usize,
+}
+
+impl ColumnWeights {
+    /// Gives `out` the weight of each value from the position `first` on, in runs of `run` that do not cross a row's end.
+    #[inline]
+    pub fn spread(&self, first: usize, run: usize, out: &mut [f32]) {
+        for (position, out) in (first..).step_by(run).zip(out.chunks_mut(run)) {
+            out.copy_from_slice(&self.weights[position / self.per_set * self.row + position % self.row..][..run]);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::damage::Damage;
 use super::fit::{FitShape, RowFitter};
 use super::importance::Columns;
-use super::ranges::{Deriver, Sample, ScanRoom, no_code};
+use super::ranges::{Deriver, Sample, no_code};
 use super::{Calibration, Derivation, Overflow, Quantizer, Scaling};
 use crate::encoding::{Auxiliary, Encoding, Expansion, Planes, Planned, Provenance, Role, Sinks, Table, Tensor};
 use crate::engine::{Array, Buffer, Engine, Phase};
@@ -61,7 +61,7 @@ impl Transform for Quantizer {
             encoding: Encoding::Scaled(self.scheme),
             planes: Planes::from_iter([(Role::Elements, codes), (Role::Scale, scale)].into_iter().chain(others)),
             run: Arc::new(
-                move |engine, sinks| with_real!(working == DType::F64, T => this.run::<T>(engine, &values, groups, fitting.as_ref(), sinks)),
+                move |engine, sinks| with_real!(working == DType::F64, T => this.run::<T>(engine, &values, groups, fitting.as_deref(), sinks)),
             ),
         })
     }
@@ -72,7 +72,7 @@ type Fitting = (FitShape, Option<Columns>);
 
 impl Quantizer {
     /// Integers in groups that cannot be fitted get the search of `mse`, which takes any.
-    fn settle_fit(&mut self, name: &str, header: &Header, groups: Groups) -> Result<Option<Fitting>> {
+    fn settle_fit(&mut self, name: &str, header: &Header, groups: Groups) -> Result<Option<Box<Fitting>>> {
         let Scaling::Derived(Derivation { calibration: calibration @ Calibration::Fit, .. }) = &mut self.scaling else {
             return Ok(None);
         };
@@ -88,7 +88,7 @@ impl Quantizer {
             );
             *calibration = Calibration::Mse;
         }
-        Ok(shape.map(|shape| (shape, columns)))
+        Ok(shape.map(|shape| Box::new((shape, columns))))
     }
 
     fn run<T: Working>(
@@ -235,12 +235,12 @@ impl Coder {
         let (isa, Sample { data, spread }) = (engine.isa, &self.sample);
         let (dtype, size) = (data.header.dtype, self.quantizer.scheme.code.storage().size());
         // Short tiles spread the fetching of the next batch over the encoding of this one.
-        let (batch_len, tile_len) = (engine.backend.tile().max(BATCH), engine.backend.tile() / 4);
+        let (batch_len, tile_len) = (engine.backend.tile().max(BATCH), 2 * engine.backend.tile() / size_of::<T>());
         // A fit weighs each value against its row, so it needs those whole.
         let (shape, columns) = (fitting.map(|it| it.0), fitting.and_then(|it| it.1.as_ref()));
         let rows = shape.map(|shape| Spread::of_extents([1, data.header.count() / shape.row, shape.row], None));
         let (cuts, batch_len) = (rows.as_ref().unwrap_or(spread), shape.map_or(batch_len, FitShape::batch_len));
-        let importance = columns.map(|columns| columns.load(engine)).transpose()?;
+        let importance = columns.map(|columns| columns.load(engine, &data.header)).transpose()?;
         engine.run_writing(data.pass(Phase::Compute), size, |chunk| {
             let chunk = cuts.cut(chunk.start)..cuts.cut(chunk.end);
             if chunk.is_empty() {
@@ -248,10 +248,11 @@ impl Coder {
             }
             let groups = spread.groups_in(&chunk);
             let [mut above, mut below, mut scales] = [(); 3].map(|()| Buffer::<T>::new(groups.len()));
-            let (mut out, mut wide) = (Buffer::new(chunk.len() * size), Buffer::new(batch_len.max(spread.unit())));
-            let (mut scan_room, mut coding_room) = (ScanRoom::new(), CodingRoom::new(tile_len));
-            let mut fitter =
-                shape.map(|shape| RowFitter::new(isa, deriver, shape, &data.header, importance.as_deref()));
+            let wide_len = if dtype == T::DTYPE { 0 } else { batch_len.max(spread.unit()).min(chunk.len()) };
+            let (mut out, mut wide) = (Buffer::new(chunk.len() * size), Buffer::new(wide_len));
+            let (mut scan_room, mut coding_room) =
+                (deriver.scan_room(chunk.len()), CodingRoom::new(tile_len.min(chunk.len())));
+            let mut fitter = shape.map(|shape| RowFitter::new(isa, deriver, shape, importance.as_ref()));
             let mut all = deriver.peaks(groups.clone(), &mut above, &mut below);
             data.visit_elements(engine, chunk.clone(), |mut elements| {
                 let stored = elements.stored;

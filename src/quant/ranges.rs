@@ -4,7 +4,7 @@ use super::{Derivation, Quantizer};
 use crate::encoding::{Role, Sinks, Table, write_parameter};
 use crate::engine::{Buffer, Data, Engine, Phase, lock};
 use crate::kernel::scalar::{Recipe, ScaleType, Side};
-use crate::kernel::{self, BATCH, BlockScales, FoldingRoom, Isa, Working, pieces};
+use crate::kernel::{self, BATCH, BlockScales, Isa, Working, pieces};
 use crate::tensor::{DType, Spread};
 use anyhow::{Error, Result, anyhow, ensure};
 use bytemuck::cast_slice_mut;
@@ -40,13 +40,7 @@ impl<T: Working> Peaks<'_, T> {
 pub struct ScanRoom<T> {
     /// The values with 0 in place of those that are not finite.
     finite: Buffer<T>,
-    folding: Buffer<FoldingRoom<T>>,
-}
-
-impl<T: Working> ScanRoom<T> {
-    pub fn new() -> Self {
-        Self { finite: Buffer::new(BATCH), folding: Buffer::new(1) }
-    }
+    folding: Buffer<T>,
 }
 
 /// One tensor whose values count towards the ranges.
@@ -78,6 +72,15 @@ impl<'a, T: Working> Deriver<'a, T> {
         Self { quantizer, derivation, recipe: derivation.recipe(&quantizer.scheme), blocks: None }
     }
 
+    /// For a chunk of `len` elements.
+    pub fn scan_room(&self, len: usize) -> ScanRoom<T> {
+        let len = len.min(BATCH);
+        ScanRoom {
+            finite: Buffer::new(if self.quantizer.rule.admit_nan { len } else { 0 }),
+            folding: Buffer::new(2 * len),
+        }
+    }
+
     /// Zeroed peaks for `groups`, at the start of `above` and `below`.
     pub fn peaks<'b>(&self, groups: Range<usize>, above: &'b mut [T], below: &'b mut [T]) -> Peaks<'b, T> {
         let (above, below) =
@@ -107,7 +110,7 @@ impl<'a, T: Working> Deriver<'a, T> {
             for span in sample.spread.spans(tile.clone()) {
                 for (side, peaks) in peaks.sides() {
                     let (own, peaks) = (&x[span.elements(tile.start)], &mut peaks[span.values(origin)]);
-                    if !kernel::fold_peaks(isa, own, &span, side, peaks, &mut folding[0]) {
+                    if !kernel::fold_peaks(isa, own, &span, side, peaks, folding) {
                         return Err(no_code(&sample.data, tile.start, x, |offset| !x[offset].is_finite()));
                     }
                 }
@@ -120,7 +123,7 @@ impl<'a, T: Working> Deriver<'a, T> {
     pub(super) fn scan(&self, engine: &Engine, sample: &Sample, all: &Mutex<Peaks<T>>) -> Result<()> {
         let (isa, dtype) = (engine.isa, sample.data.header.dtype);
         engine.run(sample.data.pass(Phase::Scan), |chunk| {
-            let (mut wide, mut room) = (Buffer::new(BATCH), ScanRoom::new());
+            let (mut wide, mut room) = (Buffer::new(chunk.len().min(BATCH)), self.scan_room(chunk.len()));
             sample.data.visit_elements(engine, chunk.clone(), |mut elements| {
                 sample.spread.spans(chunk.clone()).try_for_each(|span| {
                     let (mut above, mut below) = (Buffer::new(span.count), Buffer::new(span.count));

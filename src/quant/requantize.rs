@@ -124,14 +124,9 @@ impl Requantizer {
         Ok(accumulators.converted(DType::I32).then(header.with_dtype(storage), move |_, data| {
             let (gains, spread) = (gains.clone(), spread.clone());
             Ok(data.map(storage, move |engine, mut chunk| {
-                let [mut room, mut same] = [(); 2].map(|()| Buffer::<Gain>::new(chunk.tile_len));
-                same.fill(gains[0]);
+                let mut room = Buffer::<Gain>::new(chunk.tile_len);
                 chunk.each_tile(chunk.range.clone(), |tile, accumulators, out| {
-                    let own = match Operand::spread(engine.isa, &spread, tile.clone(), &gains, 0, &mut room) {
-                        Operand::One(gain) if gain == same[0] => &same[..tile.len()],
-                        other @ Operand::One(_) => &other.to_slice(&mut same)[..tile.len()],
-                        Operand::Each(own) => own,
-                    };
+                    let own = Operand::spread(engine.isa, &spread, tile.clone(), &gains, 0, &mut room);
                     arithmetic.apply(engine.isa, cast_slice(accumulators), own, out);
                     Ok(())
                 })
@@ -152,7 +147,7 @@ impl Transform for Requantizer {
         let mut outputs = Vec::from_iter(scales.iter().map(|[.., output]| *output));
         let varies = outputs.iter().any(|&output| output != outputs[0]);
         outputs.truncate(if varies { outputs.len() } else { 1 });
-        let scale = if varies { Header::flat(DType::F32, outputs.len()) } else { Header::scalar(DType::F32) };
+        let scale = Header::per_channel(DType::F32, outputs.len());
         let zero_point = &self.arithmetic.zero_point.to_le_bytes()[..self.code.storage().size()];
         planned.add_constant(Role::ZeroPoint, scale.with_dtype(self.code.storage()), &zero_point.repeat(outputs.len()));
         planned.add_constant(Role::Scale, scale, &outputs);

@@ -2,7 +2,7 @@
 
 use crate::kernel::scalar::{Factor, Rounding, ScaleType};
 use crate::kernel::{MxRule, NvRule};
-use crate::tensor::{CodeType, Grouping};
+use crate::tensor::{CodeType, DType, Grouping};
 use std::num::NonZeroUsize;
 
 #[derive(Debug)]
@@ -81,6 +81,16 @@ impl Style {
         asymmetric: false,
         ..Self::DEFAULT
     };
+
+    /// The same style, with each scale rounded to `dtype` if that is a 16-bit float.
+    pub fn with_scales_in(self, dtype: DType) -> Self {
+        let (stored, least_scale) = match dtype {
+            DType::F16 => (ScaleType::F16, Some(half::f16::MIN_POSITIVE_SUBNORMAL.into())),
+            DType::BF16 => (ScaleType::BF16, None),
+            _ => (ScaleType::Working, None),
+        };
+        Self { stored, least_scale, ..self }
+    }
 
     /// Whether the stored scale is enough to give the same codes again.
     pub fn codes_follow_from_scale(&self) -> bool {

@@ -152,7 +152,7 @@ fn compare_params(engine: &Engine, [a, b]: [&Tensor; 2], relative: f64) -> Resul
         ("zero point", [&a.zero_points(), &b.zero_points()], 0.0),
     ] {
         let errors = measure(engine, pair, [None; 2], Tolerance { absolute: 0.0, relative }, false)?;
-        if let Some(Mismatch { index, values: [a, b] }) = errors.first.first() {
+        if let Some(Mismatch { index, a, b }) = errors.first.first() {
             let place = if index.is_empty() { String::new() } else { format!(" at {}", bracketed(index)) };
             return Ok(Some(format!("the parameters differ: the {what}{place} is {a} and {b}")));
         }

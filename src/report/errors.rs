@@ -12,9 +12,12 @@ const LISTED: usize = 8;
 /// Three float64 stages must fit the first cache together.
 const STAGE: usize = TILE / 2;
 
+#[derive(serde::Serialize)]
 pub struct Mismatch {
     pub index: Vec<usize>,
-    pub values: [String; 2],
+    /// The value of the reference, and that of the other side.
+    pub a: String,
+    pub b: String,
 }
 
 pub struct Errors {
@@ -64,7 +67,8 @@ impl Pair<'_> {
     /// Calls `work` with each tile of `range` and its `a`, `b` and `b - a`.
     fn each_tile(&self, range: Range<usize>, mut work: impl FnMut(Range<usize>, [&mut [f64]; 3])) -> Result<()> {
         let (engine, [a, b]) = (self.engine, &self.sides);
-        let [mut reference, mut judged, mut error, mut low] = [(); 4].map(|()| Buffer::<f64>::new(STAGE));
+        let [mut reference, mut judged, mut error, mut low] =
+            [(); 4].map(|()| Buffer::<f64>::new(STAGE.min(range.len())));
         let mut tiles = |mut elements: [Elements; 2]| {
             for tile in pieces(range.clone(), STAGE) {
                 let [a, b, error, low] =
@@ -166,7 +170,7 @@ impl Pair<'_> {
                     Ok(decimal::to_string(side.header.dtype, bytes))
                 })
             });
-            Ok(Mismatch { index: self.sides[0].header.index_of(position), values: [a?, b?] })
+            Ok(Mismatch { index: self.sides[0].header.index_of(position), a: a?, b: b? })
         };
         positions.into_iter().map(describe).collect()
     }

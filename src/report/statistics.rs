@@ -32,7 +32,7 @@ fn merge(a: Moments, b: Moments) -> Moments {
 }
 
 fn each_tile(engine: &Engine, data: &Data, chunk: Range<usize>, mut work: impl FnMut(&mut [f64])) -> Result<()> {
-    let (dtype, mut room) = (data.header.dtype, Buffer::new(TILE));
+    let (dtype, mut room) = (data.header.dtype, Buffer::new(chunk.len().min(TILE / 2)));
     data.visit_elements(engine, chunk.clone(), |mut elements| {
         for tile in pieces(chunk, TILE / 2) {
             let x = &mut room[..tile.len()];

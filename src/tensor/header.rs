@@ -34,7 +34,8 @@ impl Header {
         );
         let widest = shape.iter().try_fold(8_usize, |size, &len| size.checked_mul(len.max(1)));
         ensure!(widest.is_some_and(|size| size <= isize::MAX as usize), "the shape {} is too large", bracketed(&shape));
-        Ok(Self { dtype, shape: shape.into(), order: Order::C }.in_order(order))
+        let header = Self { dtype, shape: shape.into(), order: Order::C };
+        Ok(if order == Order::C { header } else { header.in_order(order) })
     }
 
     pub fn scalar(dtype: DType) -> Self {
@@ -47,7 +48,7 @@ impl Header {
 
     /// Where both orders give the same bytes the order is C, as in NumPy.
     pub fn in_order(&self, order: Order) -> Self {
-        Self { order: if self.order_matters() { order } else { Order::C }, ..self.clone() }
+        Self { order: if order != Order::C && self.order_matters() { order } else { Order::C }, ..self.clone() }
     }
 
     pub fn with_dtype(&self, dtype: DType) -> Self {

@@ -52,7 +52,7 @@ fn cpu() {
     println!("| kernel | {} |\n|---|{}", names.join(" | "), "--:|".repeat(names.len()));
     let x = &*tile(&values(TILE));
     let (out, bytes, halves) = (tile(&[0_f32; TILE]), tile(&[0_u8; 2 * TILE]), tile(&[0x3c00_u16; TILE]));
-    let (given, room) = (GIVEN, &mut tile(&[[[0_f32; BATCH]; 2]])[0]);
+    let (given, room) = (GIVEN, tile(&[0_f32; 2 * BATCH]));
     for (name, rule) in [
         ("quantize", rule(Rounding::Even, false, 127)),
         ("quantize, reciprocal", rule(Rounding::Even, true, 127)),

@@ -37,7 +37,7 @@ fn any_grouping_spreads_and_folds_to_the_right_groups() {
             let mut room = vec![0; BATCH];
             let spread_out = Operand::spread(isa, &spread, range.clone(), &groups, 0, &mut room);
             assert!(range.clone().all(|at| spread_out.at(at - start) == group(at)), "{isa:?} {extents:?} {block:?}");
-            let (mut peaks, mut room) = (vec![0.0; groups.len()], [[0.0; BATCH]; 2]);
+            let (mut peaks, mut room) = (vec![0.0; groups.len()], [0.0; 2 * BATCH]);
             for span in spread.spans(range.clone()) {
                 let (x, bad) = (&x[span.elements(start)], random.usize(..span.elements(0).len()));
                 assert!(kernel::fold_peaks(isa, x, &span, side, &mut peaks[span.values(0)], &mut room));

@@ -5,6 +5,16 @@ use quantool::kernel::scalar::{Arithmetic, Rounding};
 use quantool::kernel::{self, Isa, Operand, Working};
 use quantool::tensor::CodeType;
 
+const PLAIN: Arithmetic = Arithmetic {
+    lo: -128,
+    hi: 127,
+    mode: Rounding::Even,
+    multiply: false,
+    zero_point_first: false,
+    wrap: false,
+    admit_nan: false,
+};
+
 /// `params` are scales and zero points: one of each, or one per element.
 fn check<T: Working>(x: &[T], [scales, zeros]: [&[T]; 2], code: CodeType, (quantizer, mode): (Quantizer, Rounding)) {
     let ((lo, hi), size) = (code.range(false), code.storage().size());
@@ -67,6 +77,48 @@ fn every_arithmetic_in_float64() {
     check_every_arithmetic::<f64>();
 }
 
+/// With one scale and nothing huge in the slice, a CPU that fuses multiply-adds does not divide.
+fn check_one_scale<T: Working>(least_exponent: i32) {
+    let mut random = fastrand::Rng::with_seed(5);
+    for (case, (index, mode)) in (0..40).flat_map(|case| modes().map(move |mode| (case, mode))) {
+        let significand = [T::of_bits(T::ONE.bits() - 1), T::ONE, T::of(1.0 + random.f64())][case.min(2)];
+        let scale = significand * T::of(2_f64.powi([0, -1, 1, -60, 59, random.i32(-70..70)][random.usize(..6)]));
+        let halves = (-260..260).map(|half| T::of(f64::from(half) / 2.0) * scale).filter(|&x| x != T::ZERO);
+        let around = halves.flat_map(|x| [-2, -1, 0, 1, 2].map(|step| T::of_bits(x.bits().wrapping_add_signed(step))));
+        let tiny = (0..200).map(|at| T::of(f64::from(at % 7 - 3)) * T::of(2_f64.powi(least_exponent / 2)));
+        let tiny = tiny.zip(0..).map(|(x, at)| x * T::of(2_f64.powi(least_exponent - least_exponent / 2 + at / 3)));
+        let (x, zero) = (Vec::from_iter(around.chain(tiny)), T::of(random.i32(-2..3).into()));
+        check(&x, [&[scale], &[zero]], CodeType::INT8, (Quantizer { mode: index, ..Quantizer::INT8 }, mode));
+    }
+}
+
+#[test]
+fn one_scale_gives_the_codes_of_a_division() {
+    check_one_scale::<f32>(-149);
+    check_one_scale::<f64>(-1074);
+}
+
+/// The portable kernel divides on x86. Scaling by a power of two changes no rounding, so one binade stands for all.
+#[test]
+#[ignore = "every significand of a float32 scale"]
+fn every_scale_gives_the_codes_of_a_division() {
+    let (mut x, mut codes) = ([[0.0_f32; 4]; 255], [[0; 4 * 255]; 2]);
+    for scale in (0.5_f32.to_bits()..1.0_f32.to_bits()).map(f32::from_bits) {
+        let affine = kernel::Affine { factor: Operand::One(scale), zero: Operand::One(0.0) };
+        for (mode, edge) in [(Rounding::Even, 0.5), (Rounding::HalfUp, 0.5), (Rounding::Floor, 1.0)] {
+            for (code, x) in (0_u8..).zip(&mut x) {
+                let bits = ((f32::from(code) + edge) * scale).to_bits();
+                *x = [bits - 2, bits - 1, bits, bits + 1].map(f32::from_bits);
+            }
+            let rule = Arithmetic { lo: 0, hi: 255, mode, ..PLAIN };
+            for (isa, out) in [Isa::available().next().unwrap(), Isa::best()].into_iter().zip(&mut codes) {
+                kernel::quantize(isa, &rule, bytemuck::cast_slice(x.as_flattened()), affine, &[], out);
+            }
+            assert!(codes[0] == codes[1], "{scale} {mode:?}");
+        }
+    }
+}
+
 #[test]
 fn a_tail_quantizes_like_the_body_and_huge_values_saturate() {
     let x = Vec::from_iter((0..140).map(|index| [2.5, -0.5, 0.499_999_97, 3e9, -3e38][index % 5]));
@@ -82,22 +134,13 @@ fn every_16_bit_float_quantizes_exactly() {
 
 #[test]
 fn a_nan_is_found_at_any_position() {
-    let rule = Arithmetic {
-        lo: -128,
-        hi: 127,
-        mode: Rounding::Even,
-        multiply: false,
-        zero_point_first: false,
-        wrap: false,
-        admit_nan: false,
-    };
     for (isa, at) in Isa::available().flat_map(|isa| (0..99).map(move |at| (isa, at))) {
         let mut x = [1e9; 99];
         x[at] = -f32::NAN;
         assert!(
             !kernel::quantize(
                 isa,
-                &rule,
+                &PLAIN,
                 bytemuck::cast_slice(&x),
                 kernel::Affine { factor: Operand::One(1.0_f32), zero: Operand::One(0.0) },
                 &[],

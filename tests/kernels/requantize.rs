@@ -1,6 +1,6 @@
 //! The rules for accumulators, against exact arithmetic in 128 bits.
 
-use quantool::kernel::{Gain, Isa, Requantization, ScalingRule};
+use quantool::kernel::{Gain, Isa, Operand, Requantization, ScalingRule};
 
 fn half_up(value: i128, bits: i32) -> i128 {
     (2 * value + (1 << bits)).div_euclid(2 << bits)
@@ -29,7 +29,9 @@ fn every_rule_on_every_isa() {
             if index.is_multiple_of(3) { random.i32(-31..=30) } else { random.i32(-4..2) },
         )
     };
-    let cases = Vec::from_iter((0..4001).map(&mut case).chain([(i32::MIN, i32::MAX, 30), (i32::MAX, i32::MAX, -31)]));
+    let extremes =
+        [i32::MIN, i32::MAX].into_iter().flat_map(|end| [30, 0, -1, -31].map(|shift| (end, i32::MAX, shift)));
+    let cases = Vec::from_iter((0..4001).map(&mut case).chain(extremes));
     let accumulators = Vec::from_iter(cases.iter().map(|case| case.0));
     for (rule, ..) in ScalingRule::ALL {
         let gain = |&(_, multiplier, shift): &(i32, i32, i32)| match rule.is_fixed_point() {
@@ -45,7 +47,7 @@ fn every_rule_on_every_isa() {
             Requantization { rule, zero_point: -9, lo: -30000, hi: 32767 }.apply(
                 isa,
                 &accumulators,
-                &gains,
+                Operand::Each(&gains),
                 bytemuck::cast_slice_mut(&mut out),
             );
             assert!(out == codes, "{rule:?} on {isa:?}");

@@ -3,7 +3,8 @@
 mod types;
 mod wire;
 
-use super::{Contents, Entry, Format, Frame, Framing, Layout, Margins, Metadata, NOTE, Original, Part};
+use super::entry::keyed_notes;
+use super::{Contents, Entry, Format, Frame, Framing, Layout, Margins, Metadata, Original, Part};
 use super::{Reader, Value, Writer};
 use crate::encoding::{Encoding, Tensor};
 use crate::engine::{Array, Data, Engine, Region};
@@ -75,14 +76,12 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
     ensure!(matches!(version, 2 | 3), "GGUF version {version} is not supported, only 2 and 3 are");
     let (pairs, records) = parse_header(&mut parser).context(DAMAGED)?;
     region.release(engine, 0..parser.position)?;
-    let (notes, pairs): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(key, _)| key.starts_with(NOTE));
-    let note = |(key, note): &(String, Value)| (key[NOTE.len()..].into(), note.to_text().unwrap_or_default().into());
-    let mut metadata = Metadata::from_iter(pairs);
-    let alignment = alignment(&metadata)?;
-    metadata.framing = Some(Framing { version, padded: region.len().is_multiple_of(alignment) });
+    let mut contents = Contents::with_notes_in(Vec::with_capacity(records.len()), pairs);
+    let alignment = alignment(&contents.metadata)?;
+    contents.metadata.framing = Some(Framing { version, padded: region.len().is_multiple_of(alignment) });
     let data = region.slice(parser.position.next_multiple_of(alignment).min(region.len())..region.len());
     let next_offsets = Vec::from_iter(records.iter().skip(1).map(|record| record.offset).chain([data.len() as u64]));
-    let (mut entries, mut end) = (Vec::with_capacity(records.len()), 0_usize);
+    let mut end = 0_usize;
     for (record, next) in records.into_iter().zip(next_offsets) {
         // ggml insists on this too.
         let (name, start) = (record.name.clone(), end.next_multiple_of(alignment));
@@ -91,11 +90,11 @@ fn read(engine: &Engine, region: &Region, label: &str) -> Result<Contents> {
             stored_len(&record).with_context(|| name.clone())?.unwrap_or(next.saturating_sub(record.offset) as usize);
         end = start.saturating_add(len);
         ensure!(end <= data.len(), "{name} is truncated: expected {end} bytes of data, found {}", data.len());
-        entries.push(entry(record, data.slice(start..end), label)?);
+        contents.entries.push(entry(record, data.slice(start..end), label)?);
     }
     let excess = data.len().saturating_sub(end.next_multiple_of(alignment));
     ensure!(excess == 0, "{excess} bytes follow the last tensor");
-    Ok(Contents { entries, metadata, notes: notes.iter().map(note).collect(), ..Contents::default() })
+    Ok(contents)
 }
 
 /// Unless the type is unknown, in which case the tensor reaches to the next.
@@ -163,8 +162,8 @@ impl Frame for PaddedHeader {
 
 fn lay_out(parts: &[&Part], metadata: &Metadata) -> Result<Layout> {
     let (alignment, framing) = (alignment(metadata)?, metadata.framing.unwrap_or(Framing::USUAL));
-    let note = |part: &&Part| Some(([NOTE, &part.name].concat(), Value::from(part.note.as_deref()?)));
-    let (notes, mut out) = (Metadata::from_iter(parts.iter().filter_map(note)), WireWriter(MAGIC.into()));
+    let notes = Metadata::from_iter(keyed_notes(parts).map(|(key, note)| (key, note.into())));
+    let mut out = WireWriter(MAGIC.into());
     out.u32(framing.version);
     out.u64(parts.len());
     out.u64(metadata.iter().len() + notes.iter().len());

@@ -45,6 +45,37 @@ pub struct LineParser {
     semicolons: bool,
 }
 
+/// The integer of up to seven digits that `text` starts with, and its length. All its bytes are taken at once, because
+/// a branch on the sign or on each digit would be mispredicted for most numbers.
+#[inline(always)]
+fn short_integer(text: &[u8]) -> Option<(i64, usize)> {
+    const EACH_BYTE: u64 = u64::MAX / 255;
+    let sign = usize::from(text[0] == b'-');
+    let digits = u64::from_le_bytes(*text[sign..].first_chunk()?) ^ (EACH_BYTE * u64::from(b'0'));
+    let above_nine = (digits.wrapping_add(EACH_BYTE * (128 - 10)) | digits) & (EACH_BYTE * 128);
+    let count = above_nine.trailing_zeros() / 8;
+    if !(1..8).contains(&count) || matches!(text[sign + count as usize], b'.' | b'e' | b'E') {
+        return None;
+    }
+    // Neighbours are joined into numbers of two digits, of four, and of eight.
+    let digits = digits << (64 - 8 * count);
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    let size = (fours as u32 * 10_000 + (fours >> 32) as u32) as i64;
+    Some((size * (1 - 2 * sign as i64), sign + count as usize))
+}
+
+/// The integer that `text` starts with, in any notation, and its length. It is `None` for a number that is no integer.
+fn any_integer(text: &[u8]) -> Option<(Option<i128>, usize)> {
+    let sign = usize::from(matches!(text[0], b'-' | b'+'));
+    let len = sign + text[sign..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    if len > sign && !matches!(text.get(len), Some(b'.' | b'e' | b'E')) {
+        return Some((str::from_utf8(&text[..len]).ok()?.parse().ok(), len));
+    }
+    let (real, len): (f64, usize) = fast_float2::parse_partial(text).ok()?;
+    Some(((real.fract() == 0.0 && real.abs() < 9e15).then_some(real as i128), len))
+}
+
 impl LineParser {
     pub fn new(word: WordType, semicolons: bool) -> Self {
         let classes = std::array::from_fn(|byte| match byte as u8 {
@@ -90,16 +121,10 @@ impl LineParser {
             }
             return Some((len, value.is_finite() || is_infinity(len)));
         };
-        let (sign, mut size) = (usize::from(matches!(text[0], b'-' | b'+')), Some(0_u64));
-        let mut len = sign;
-        while let Some(&digit @ b'0'..=b'9') = text.get(len) {
-            (size, len) = (size.and_then(|size| size.checked_mul(10)?.checked_add((digit - b'0').into())), len + 1);
-        }
-        let mut value = size.map(|size| if text[0] == b'-' { -i128::from(size) } else { size.into() });
-        if len == sign || matches!(text.get(len), Some(b'.' | b'e' | b'E')) {
-            let (real, whole): (f64, usize) = fast_float2::parse_partial(text).ok()?;
-            (value, len) = ((real.fract() == 0.0 && real.abs() < 9e15).then_some(real as i128), whole);
-        }
+        let (value, len) = match short_integer(text) {
+            Some((value, len)) => (Some(value.into()), len),
+            None => any_integer(text)?,
+        };
         let end = out.len() + self.word.storage.size();
         out.extend_from_slice(&(value.unwrap_or(0) as u64).to_le_bytes());
         out.truncate(end);

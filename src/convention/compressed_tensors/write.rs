@@ -43,6 +43,6 @@ pub fn store(name: &str, mut planned: Planned, symmetric: bool, scale_dtype: DTy
         planned.discard(Role::ZeroPoint);
     }
     let mut step = Step::new(name, planned);
-    suffixes.into_iter().for_each(|(role, suffix)| _ = step.store(0, role, name, suffix));
+    suffixes.into_iter().for_each(|(role, suffix)| _ = step.store(0, role, &[name, suffix]));
     Ok(step)
 }

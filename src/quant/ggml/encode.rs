@@ -3,6 +3,7 @@
 use crate::engine::{Array, Buffer, Data, Engine, Pass, Phase, Sink};
 use crate::kernel::ggml::{self, BlockEncoder, LANES, Weighting};
 use crate::kernel::{self, Isa, pieces};
+use crate::quant::importance::ColumnWeights;
 use crate::tensor::{BlockType, DType};
 use anyhow::{Result, bail};
 use bytemuck::bytes_of;
@@ -33,12 +34,11 @@ pub(super) fn finite(values: &Array) -> Array {
     })
 }
 
-/// `importance` has a weight for each column, or a set of those for each matrix of a stack.
 pub(super) fn run(
     engine: &Engine,
     block: BlockType,
     data: &Data,
-    importance: Option<&[f32]>,
+    importance: Option<&ColumnWeights>,
     sink: &Sink,
 ) -> Result<()> {
     engine.backend.ensure_cpu(block)?;
@@ -59,7 +59,7 @@ pub(super) fn run(
 struct BlockWork<'a> {
     block: BlockType,
     data: &'a Data,
-    importance: Option<&'a [f32]>,
+    importance: Option<&'a ColumnWeights>,
     row: usize,
     by_rows: bool,
 }
@@ -79,7 +79,7 @@ impl BlockWork<'_> {
                 let x = kernel::widened(isa, dtype, elements.tile(&batch), &mut room);
                 let weighting = self.importance.map(|importance| {
                     let weights = &mut weights[..batch.len()];
-                    self.gather(importance, batch.start, weights);
+                    importance.spread(batch.start, block.values(), weights);
                     let of_row = |lane: usize| of_rows.get((batch.start - range.start + lane * block.values()) / row);
                     Weighting {
                         importance: weights,
@@ -100,13 +100,5 @@ impl BlockWork<'_> {
             }
             Ok(())
         })
-    }
-
-    /// The importance of each value from `start` on.
-    fn gather(&self, importance: &[f32], start: usize, out: &mut [f32]) {
-        let (len, per_set) = (self.block.values(), self.data.header.count() / (importance.len() / self.row));
-        for (position, out) in (start..).step_by(len).zip(out.chunks_mut(len)) {
-            out.copy_from_slice(&importance[position / per_set * self.row + position % self.row..][..len]);
-        }
     }
 }

@@ -87,8 +87,8 @@ impl Transform for GgmlQuantizer {
             encoding: Encoding::Ggml(block),
             planes: Planes::from_iter([(Role::Elements, stored)]),
             run: Arc::new(move |engine: &Engine, sinks: &Sinks| {
-                let importance = importance.as_ref().map(|columns| columns.load(engine)).transpose()?;
-                encode::run(engine, block, &values.open(engine)?, importance.as_deref(), sinks[Role::Elements])
+                let importance = importance.as_ref().map(|columns| columns.load(engine, &values.header)).transpose()?;
+                encode::run(engine, block, &values.open(engine)?, importance.as_ref(), sinks[Role::Elements])
             }),
         })
     }
