@@ -21,17 +21,18 @@ fn commit() -> Option<String> {
     output("git", &["rev-parse", "--short=12", "HEAD"])
 }
 
-/// ARMv7's NEON flushes subnormals, and the compiler uses it to compare floats whenever it may.
-fn refuse_inexact_target() {
-    let mentions_neon = |name: &str| env::var(name).is_ok_and(|value| value.contains("neon"));
+/// Stable Rust does not tell a crate that a 32-bit Arm target has NEON, so that is told from its name and flags.
+fn detect_armv7_neon() {
+    println!("cargo::rustc-check-cfg=cfg(armv7_neon)");
+    let mentions_neon = |name: &str| env::var(name).is_ok_and(|value| value.replace("-neon", "").contains("neon"));
     let neon = ["TARGET", "CARGO_CFG_TARGET_FEATURE", "CARGO_ENCODED_RUSTFLAGS"].into_iter().any(mentions_neon);
     if neon && env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "arm") {
-        println!("cargo::error=32-bit NEON gives wrong results for subnormals; use armv7-unknown-linux-gnueabihf");
+        println!("cargo::rustc-cfg=armv7_neon");
     }
 }
 
 fn main() {
-    refuse_inexact_target();
+    detect_armv7_neon();
     println!("cargo::rerun-if-changed=src/build.rs");
     let rustc = env::var("RUSTC").ok().and_then(|rustc| output(&rustc, &["--version"]));
     let (target, profile) = (env::var("TARGET").ok(), env::var("PROFILE").ok());

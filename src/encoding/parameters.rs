@@ -218,11 +218,14 @@ impl Parameters {
         // A scale that only became 0 in the working type would silently erase its group.
         let steps = self.steps()?;
         let zero_allowed = decoding && file(&steps).is_some_and(|file| T::DTYPE.holds(file.header.dtype));
-        let valid = move |scale: T| scale.is_finite() & ((scale > T::ZERO) | (zero_allowed & (scale == T::ZERO)));
+        let valid =
+            move |scale: T| scale.is_finite() & (scale.is_above(T::ZERO) | (zero_allowed & scale.equals(T::ZERO)));
         let fault = |scale: T| format!("{scale:?} in {}, but must be positive and finite", T::DTYPE);
         let factor = column(engine, &steps, parameter, "scale", valid, fault)?;
         let valid = move |zero: T| {
-            (zero >= T::of(lo.into())) & (zero <= T::of(hi.into())) & (zero + T::SHIFT - T::SHIFT == zero)
+            zero.is_at_least(T::of(lo.into()))
+                & zero.is_at_most(T::of(hi.into()))
+                & zero.equals(zero + T::SHIFT - T::SHIFT)
         };
         let fault = move |zero: T| match lo == hi {
             true => format!("{}, but must be 0 for floats, and for codes of more than 16 bits", zero.wide()),

@@ -68,7 +68,7 @@ impl BlockScales {
             }
             Self::Nv { rule: NvRule::ModelOpt, whole, grid, .. } => {
                 let exact = peak / (TOP * whole);
-                let scale = grid.nearest(if exact == 0.0 { 1.0 } else { exact.at_least(1.0 / 512.0) });
+                let scale = grid.nearest(if exact.equals(0.0) { 1.0 } else { exact.at_least(1.0 / 512.0) });
                 (scale, scale * whole)
             }
             Self::Nv { rule: NvRule::Torchao, whole, grid, .. } => {
@@ -77,7 +77,7 @@ impl BlockScales {
             }
             Self::Nv { rule: NvRule::Compressor, whole, work, grid } => {
                 let scale = grid.nearest(whole * rounded_to(work, peak / TOP));
-                let scale = if scale == 0.0 { 0.125 } else { scale };
+                let scale = if scale.equals(0.0) { 0.125 } else { scale };
                 (scale, scale / whole)
             }
         }

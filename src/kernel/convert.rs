@@ -119,7 +119,7 @@ fn store_half(isa: Isa, x: &[f32], dtype: DType, out: &mut [u8]) -> bool {
         }
         // One cheap pass settles it, unless some value is huge or not finite.
         x.iter().fold(0.0, |peak: f32, x| peak.higher(x.abs())) < overflow
-            || x.iter().fold(0.0, |peak: f32, x| peak.higher(x.abs().only_if(x.abs() <= f32::MAX))) < overflow
+            || x.iter().fold(0.0, |peak: f32, x| peak.higher(x.abs().only_if(Real::is_finite(*x)))) < overflow
     })
 }
 
@@ -130,7 +130,7 @@ fn store_integer<T: Working>(isa: Isa, x: &[T], dtype: DType, out: &mut [u8]) ->
     /// Good for any integer well within `R`'s precision.
     #[inline(always)]
     fn small<R: Real>(x: R, lo: f64, end: f64) -> (u64, bool) {
-        ((x + R::SHIFT).bits(), (x >= R::of(lo)) & (x < R::of(end)) & (x + R::SHIFT - R::SHIFT == x))
+        ((x + R::SHIFT).bits(), x.is_at_least(R::of(lo)) & x.is_below(R::of(end)) & x.equals(x + R::SHIFT - R::SHIFT))
     }
     vectorized!(isa => match dtype.size() {
         1 => try_map(x, out, |x| (small(x, lo, end).0 as u8, small(x, lo, end).1)),

@@ -46,7 +46,7 @@ pub fn count_bins<T: Working>(isa: Isa, x: &[T], width: T, offset: T, counts: &m
 pub fn count_digits<T: Working>(isa: Isa, x: &[T], side: Side, prefix: u64, shift: u32, counts: &mut [u32]) {
     let last = (prefix | ((0x1_0000_u128 << shift) - 1) as u64).min(T::MAX.bits());
     let (least, most) = (T::of_bits(prefix.max(1)), T::of_bits(last));
-    let wanted = move |x: T| (x.on_side(side) >= least) & (x.on_side(side) <= most);
+    let wanted = move |x: T| x.on_side(side).is_at_least(least) & x.on_side(side).is_at_most(most);
     vectorized!(isa => for x in x.chunks(STAGE / 4) {
         if x.iter().fold(false, |any, &x| any | wanted(x)) {
             let (mut digits, mut weights) = ([0; STAGE / 4], [0; STAGE / 4]);

@@ -40,6 +40,9 @@ macro_rules! levels {
             fn support(self) -> Option<bool> {
                 match self {
                     Self::Portable => Some(true),
+                    // Such a target has it in all its code, so there is nothing to detect or to dispatch.
+                    #[cfg(armv7_neon)]
+                    Self::Neon => Some(true),
                     $(
                         #[cfg(target_arch = $arch)]
                         Self::$level => Some($(std::arch::$detected!($feature))&&*),
@@ -111,7 +114,7 @@ impl Isa {
     /// SSE2 and ARMv7 have no instruction that rounds a float to an integer.
     #[inline(always)]
     pub(super) fn rounds_natively(self) -> bool {
-        self.0 != Level::Portable || cfg!(target_arch = "aarch64")
+        matches!(self.0, Level::Avx | Level::Avx2 | Level::Avx512) || cfg!(target_arch = "aarch64")
     }
 }
 

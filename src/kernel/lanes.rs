@@ -1,5 +1,6 @@
 //! One float32 for each block of a batch. Code on [`Lanes`] reads like code on one block, with `pick` in place of `if`.
 
+use super::scalar::Real;
 use crate::kernel::{Axis, Isa, copy_strided};
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
@@ -67,11 +68,11 @@ macro_rules! arithmetic {
 arithmetic!(Add add +, Sub sub -, Mul mul *, Div div /);
 
 macro_rules! comparisons {
-    ($($method:ident $operator:tt),*) => {$(
+    ($($method:ident $of_one:ident),*) => {$(
         #[inline(always)]
         pub fn $method(self, other: impl Into<Self>) -> Mask {
             let other: Self = other.into();
-            Mask(each!(lane => self.0[lane] $operator other.0[lane]))
+            Mask(each!(lane => self.0[lane].$of_one(other.0[lane])))
         }
     )*};
 }
@@ -88,7 +89,12 @@ impl Neg for Lanes {
 impl Lanes {
     pub const ZERO: Self = Self([0.0; LANES]);
 
-    comparisons!(below <, above >, differs !=);
+    comparisons!(below is_below, above is_above, equal_to equals);
+
+    #[inline(always)]
+    pub fn differs(self, other: impl Into<Self>) -> Mask {
+        !self.equal_to(other)
+    }
 
     #[inline(always)]
     pub fn abs(self) -> Self {

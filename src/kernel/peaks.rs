@@ -132,13 +132,13 @@ pub fn kth_highest<T: Working>(isa: Isa, x: &[T], side: Side, k: usize, peak: T)
         while k > 1 && high - low > 1 {
             let middle = high - stride.min((high - low) / 2);
             let pivot = T::of_bits(middle);
-            match x.iter().fold(0_u32, |n, x| n + u32::from(x.on_side(side) >= pivot)) as usize {
+            match x.iter().fold(0_u32, |n, x| n + u32::from(x.on_side(side).is_at_least(pivot))) as usize {
                 reached if reached < k => (high, stride) = (middle, stride.saturating_mul(2)),
                 reached if reached > k => low = middle,
                 _ => {
                     // The least of them is the answer. Inverted bits turn that into a maximum.
                     let invert = |x: T| T::of_bits(!x.bits()).abs();
-                    let reaching = x.iter().map(|x| invert(x.on_side(side)).only_if(x.on_side(side) >= pivot));
+                    let reaching = x.iter().map(|x| invert(x.on_side(side)).only_if(x.on_side(side).is_at_least(pivot)));
                     return invert(reaching.fold(T::ZERO, T::higher));
                 }
             }

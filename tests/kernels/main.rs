@@ -6,6 +6,7 @@ mod common;
 mod conversions;
 mod elementwise;
 mod groups;
+mod pinned;
 mod quantize;
 mod requantize;
 mod small_floats;

@@ -62,7 +62,8 @@ impl<T: Real> Recipe<T> {
     #[inline(always)]
     pub fn derive(&self, above: &mut [T], below: &mut [T], scales: &mut [T]) {
         let Self { steps, least_peak, least_scale, empty_scale, .. } = *self;
-        let bounded = |range: T, scale: T| if range == T::ZERO { empty_scale } else { scale.at_least(least_scale) };
+        let bounded =
+            |range: T, scale: T| if range.equals(T::ZERO) { empty_scale } else { scale.at_least(least_scale) };
         if self.symmetric {
             map(above, |peak| peak.at_least(least_peak));
             map_with(scales, above, |_, peak| bounded(peak, peak / steps));
@@ -90,7 +91,7 @@ impl<T: Real> Recipe<T> {
             Factor::ExactReciprocal => {}
             Factor::StepsOverPeak => {
                 map(above, |peak| or_zero(steps / peak));
-                map_with(scales, above, |scale, factor| if factor == T::ZERO { T::ONE } else { scale });
+                map_with(scales, above, |scale, factor| if factor.equals(T::ZERO) { T::ONE } else { scale });
             }
         }
         if !self.symmetric {

@@ -1,5 +1,7 @@
 //! The 16-bit floats, as bits. Narrowing rounds to nearest, ties to even.
 
+use super::Real;
+
 /// The difference between the exponent biases of float32 and float16, in place.
 const REBIAS: u32 = (127 - 15) << 23;
 const F16_LEAST_NORMAL: f32 = 1.0 / 16384.0;
@@ -21,12 +23,12 @@ pub fn f16_to_f32(half: u16) -> f32 {
 #[inline(always)]
 pub fn f32_to_f16(x: f32) -> u16 {
     let size = x.abs();
-    let magnitude = if size < F16_LEAST_NORMAL {
+    let magnitude = if size.is_below(F16_LEAST_NORMAL) {
         // The last place of 0.5 is that of a float16 subnormal, so the addition does the rounding.
         (size + 0.5).to_bits() - 0.5_f32.to_bits()
-    } else if size < 65536.0 {
+    } else if size.is_below(65536.0) {
         drop_bits(size.to_bits() - REBIAS, 13)
-    } else if size.is_nan() {
+    } else if Real::is_nan(size) {
         0x7e00
     } else {
         0x7c00
@@ -41,7 +43,7 @@ pub fn bf16_to_f32(half: u16) -> f32 {
 
 #[inline(always)]
 pub fn f32_to_bf16(x: f32) -> u16 {
-    (if x.is_nan() { x.to_bits() >> 16 | 0x40 } else { drop_bits(x.to_bits(), 16) }) as u16
+    (if Real::is_nan(x) { x.to_bits() >> 16 | 0x40 } else { drop_bits(x.to_bits(), 16) }) as u16
 }
 
 #[inline(always)]

@@ -12,6 +12,27 @@ pub enum Side {
     Below,
 }
 
+/// Declares the comparisons that kernels use on float32, in place of the operators. ARMv7's NEON takes subnormals for 0.
+/// The compiler keeps arithmetic off that unit for this reason, but not comparisons, so there they go by the bits.
+macro_rules! comparisons {
+    ($($name:ident $operator:tt),*) => {$(
+        #[inline(always)]
+        fn $name(self, other: Self) -> bool {
+            if cfg!(armv7_neon) && size_of::<Self>() == 4 {
+                let (own, others) = (rank(self.bits() as i32), rank(other.bits() as i32));
+                return (own $operator others) & (own.abs().max(others.abs()) <= f32::INFINITY.to_bits() as i32);
+            }
+            self $operator other
+        }
+    )*};
+}
+
+/// An integer that is ordered like the float32 of these bits. Both zeros get 0, and a NaN lies beyond the infinities.
+#[inline(always)]
+fn rank(bits: i32) -> i32 {
+    ((bits & i32::MAX) ^ (bits >> 31)) - (bits >> 31)
+}
+
 pub trait Real:
     Copy
     + PartialOrd
@@ -41,7 +62,6 @@ pub trait Real:
     fn or_bits(self, other: Self) -> Self;
     fn abs(self) -> Self;
     fn copysign(self, sign: Self) -> Self;
-    fn is_nan(self) -> bool;
     fn native_even(self) -> Self;
     fn native_floor(self) -> Self;
     fn native_ceil(self) -> Self;
@@ -53,19 +73,26 @@ pub trait Real:
     /// The least power of two that is no smaller than this normal number, or the largest that there is.
     fn power_of_two_above(self) -> Self;
 
+    comparisons!(is_below <, is_above >, is_at_most <=, is_at_least >=, equals ==);
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        !self.equals(self)
+    }
+
     #[inline(always)]
     fn is_finite(self) -> bool {
-        self.abs() <= Self::MAX
+        self.abs().is_at_most(Self::MAX)
     }
 
     #[inline(always)]
     fn at_least(self, least: Self) -> Self {
-        if self > least { self } else { least }
+        if self.is_above(least) { self } else { least }
     }
 
     #[inline(always)]
     fn at_most(self, most: Self) -> Self {
-        if self < most { self } else { most }
+        if self.is_below(most) { self } else { most }
     }
 
     #[inline(always)]
@@ -101,7 +128,6 @@ macro_rules! real {
                 fn or_bits(self, other: Self) -> Self { Self::from_bits(self.to_bits() | other.to_bits()) }
                 fn abs(self) -> Self { self.abs() }
                 fn copysign(self, sign: Self) -> Self { self.copysign(sign) }
-                fn is_nan(self) -> bool { self.is_nan() }
                 fn native_even(self) -> Self { self.round_ties_even() }
                 fn native_floor(self) -> Self { self.floor() }
                 fn native_ceil(self) -> Self { self.ceil() }

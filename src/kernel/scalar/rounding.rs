@@ -83,16 +83,16 @@ impl Rounder {
             Rounding::Ceil => -self.floor(-x),
             // Adding a whole half would carry 0.49999997 up to 1; the number just below it carries only ties.
             Rounding::Away => self.trunc(x + T::of_bits(T::HALF.bits() - 1).copysign(x)),
-            Rounding::HalfUp => self.nearest(x, x > T::ZERO),
-            Rounding::HalfDown => self.nearest(x, x < T::ZERO),
+            Rounding::HalfUp => self.nearest(x, x.is_above(T::ZERO)),
+            Rounding::HalfDown => self.nearest(x, x.is_below(T::ZERO)),
             Rounding::HalfZero => self.nearest(x, false),
             Rounding::Odd => {
                 let even = self.even(x);
-                if (x - even).abs() == T::HALF { x + (x - even) } else { even }
+                if (x - even).abs().equals(T::HALF) { x + (x - even) } else { even }
             }
             Rounding::Stochastic => {
                 let down = self.floor(x);
-                (down + T::ONE.only_if(noise < x - down)).copysign(x)
+                (down + T::ONE.only_if(noise.is_below(x - down))).copysign(x)
             }
         }
     }
@@ -102,13 +102,13 @@ impl Rounder {
         if self.native {
             return x.native_even();
         }
-        let shift = T::WHOLE.only_if(x.abs() < T::WHOLE);
+        let shift = T::WHOLE.only_if(x.abs().is_below(T::WHOLE));
         (x.abs() + shift - shift).copysign(x)
     }
 
     #[inline(always)]
     fn floor<T: Real>(self, x: T) -> T {
-        if self.native { x.native_floor() } else { self.even(x) - T::ONE.only_if(self.even(x) > x) }
+        if self.native { x.native_floor() } else { self.even(x) - T::ONE.only_if(self.even(x).is_above(x)) }
     }
 
     #[inline(always)]
@@ -120,7 +120,7 @@ impl Rounder {
     fn nearest<T: Real>(self, x: T, tie_goes_outward: bool) -> T {
         let inner = self.trunc(x.abs());
         let least_fraction = if tie_goes_outward { T::HALF } else { T::of_bits(T::HALF.bits() + 1) };
-        (inner + T::ONE.only_if(x.abs() - inner >= least_fraction)).copysign(x)
+        (inner + T::ONE.only_if((x.abs() - inner).is_at_least(least_fraction))).copysign(x)
     }
 }
 

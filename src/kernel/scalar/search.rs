@@ -87,9 +87,9 @@ impl<T: Real> Search<T> {
             }
             least = if first == 0 { losses[0] * T::of(Self::MARGIN) } else { least };
             for (lane, &loss) in losses.iter().enumerate() {
-                (best, least) = if loss < least { (first + lane, loss) } else { (best, least) };
+                (best, least) = if loss.is_below(least) { (first + lane, loss) } else { (best, least) };
             }
-            if self.clipping(x, [above, below], unit, scale[LANES - 1] / unit, zero[LANES - 1]) >= least {
+            if self.clipping(x, [above, below], unit, scale[LANES - 1] / unit, zero[LANES - 1]).is_at_least(least) {
                 break;
             }
             first += LANES;
