@@ -18,7 +18,7 @@ use std::path::PathBuf;
 
 pub const EXAMPLES: &str = "Examples:
   quantool quantize x.npy | quantool compare x.npy - --min-sqnr 30
-  quantool compare dump.hex dump.hex --input-dtype int8 --atol 1";
+  quantool quantize probe.npy --scale 0.0235 --zero-point 7 | quantool compare - dump.hex --input-dtype int8 --atol 1";
 
 fn tolerance(text: &str) -> Result<f64> {
     text.parse()

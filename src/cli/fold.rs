@@ -1,6 +1,7 @@
 //! Making the table of a model fit a screen, with one row for the layers of one kind.
 
 use super::terminal::{self, count};
+use crate::model::without_numbers;
 use anyhow::Result;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -34,8 +35,7 @@ impl Folding {
         let mut places: HashMap<(String, K), usize> = HashMap::new();
         for item in items {
             let (name, key) = describe(item);
-            let kind =
-                || Vec::from_iter(name.split('.').map(|part| part.parse().map_or(part, |_: usize| "*"))).join(".");
+            let kind = || without_numbers(name);
             let place = if folds { *places.entry((kind(), key)).or_insert(all.len()) } else { all.len() };
             match all.get_mut(place) {
                 Some(fold) => {

@@ -11,9 +11,18 @@ const JOBS: [(&str, &str); 5] = [
     ("This program", "version completions"),
 ];
 
-/// In the order in which `-h` has them. It takes the first few that a command has.
-const COMMON: &str = "dtype output axis block round like rule min-sqnr atol rtol scale zero-point input-scale \
-    weight-scale output-scale json value each all tensor input-dtype format dry-run has";
+/// The options that `-h` shows for each command, in their order. The last list is for all other commands.
+const COMMON: [(&str, &str); 9] = [
+    ("quantize calibrate", "dtype output axis block round like scale zero-point each calibrate"),
+    ("dequantize", "output dtype scale zero-point params input-dtype tensor"),
+    ("info print", "json all tensor include input-dtype shape"),
+    ("compare", "atol rtol min-sqnr json scale zero-point input-dtype tensor"),
+    ("explain", "scale zero-point input-dtype input-scale weight-scale output-scale json"),
+    ("vectors", "output dtype scale zero-point input-scale weight-scale output-scale"),
+    ("requantize multipliers", "output input-scale weight-scale output-scale zero-point like rule dtype"),
+    ("version", "json has"),
+    ("", "output dtype round value format tensor input-dtype dry-run"),
+];
 const MOST: usize = 8;
 
 /// `top` with its subcommands under headings.
@@ -34,7 +43,9 @@ pub fn by_job(top: &Command) -> Command {
 /// `command`, which has been built, with its arguments and its common options.
 pub fn brief(command: &Command) -> Command {
     let find = |long: &str| command.get_arguments().find(|arg| arg.get_long() == Some(long));
-    let shown = Vec::from_iter(COMMON.split_whitespace().filter_map(find).take(MOST).map(Arg::get_id));
+    let is_own = |(names, _): &(&str, &str)| names.split(' ').any(|name| name == command.get_name());
+    let (_, common) = COMMON.into_iter().find(is_own).unwrap_or(COMMON[COMMON.len() - 1]);
+    let shown = Vec::from_iter(common.split(' ').filter_map(find).take(MOST).map(Arg::get_id));
     let trim = |arg: Arg| match shown.iter().position(|&id| id == arg.get_id()) {
         Some(place) => arg.display_order(place).help_heading(None).hide_possible_values(true),
         None if arg.is_positional() => arg,

@@ -8,6 +8,7 @@ use crate::convention::Step;
 use crate::engine::{Engine, Output, Region, STANDARD, temporary_file};
 use crate::input::Input;
 use crate::math::Cast;
+use crate::model::gguf;
 use crate::plan::{Destination, Plan, Rules, Selection, Transform};
 use anyhow::{Result, ensure};
 use std::io::{IsTerminal, Seek};
@@ -27,8 +28,7 @@ impl Files {
     pub fn is_folder_to_gguf(&self) -> Result<bool> {
         let converts =
             self.input.is_dir() && self.io.choice.name.tensor.is_none() && self.io.writer.known()? == Some(GGUF);
-        ensure!(!converts || self.io.reader.is_default(), "--input-dtype is for raw and hex input");
-        Ok(converts)
+        self.io.reader.ensure_unused(converts).map(|()| converts)
     }
 
     /// An array may stay in its pipe only if it `may_stream`.
@@ -117,6 +117,11 @@ impl Job<'_> {
         ensure!(
             !folder || to.format != GGUF || input.format == GGUF,
             "only quantize and cast turn a model folder into a GGUF"
+        );
+        let is_model = to.format == GGUF && gguf::is_model(&input.metadata);
+        ensure!(
+            !is_model || self.writer.dry_run || !self.writer.is_shown(),
+            "name the model to write with -o NAME.gguf"
         );
         let rules = Rules::applying(&transform, &self.selection, input.lone);
         let plan = to.plan(engine, &input, &input.entries, &rules, input.lone)?;

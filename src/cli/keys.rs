@@ -10,8 +10,8 @@ use std::io::Write;
 
 /// A longer list is cut short.
 const ITEMS: usize = 8;
-/// The characters of a value that a table shows.
-const WIDTH: usize = 80;
+/// How many characters of a value a table shows, as far as the terminal has room.
+const WIDTHS: [usize; 2] = [16, 80];
 
 fn value_to_json(value: &Value) -> Json {
     match value {
@@ -72,6 +72,8 @@ pub fn to_json(metadata: &Metadata, entries: &[Entry]) -> Json {
 }
 
 pub fn print_metadata(out: &mut dyn Write, metadata: &Metadata) -> Result<()> {
+    let widest_key = metadata.iter().map(|(key, _)| key.chars().count()).max().unwrap_or(0);
+    let width = terminal::columns().saturating_sub(widest_key + "  ...".len()).clamp(WIDTHS[0], WIDTHS[1]);
     let row = |(key, value): (&str, &Value)| {
         let text = match (value, value_to_json(value)) {
             (Value::List(list), json) if list.count() > ITEMS => {
@@ -82,7 +84,8 @@ pub fn print_metadata(out: &mut dyn Write, metadata: &Metadata) -> Result<()> {
             }
             (_, json) => json.to_string(),
         };
-        let cut = text.char_indices().nth(WIDTH).map(|(end, _)| format!("{}...", &text[..end]));
+        let text = terminal::plain(&text);
+        let cut = text.char_indices().nth(width).map(|(end, _)| format!("{}...", &text[..end]));
         vec![key.into(), cut.unwrap_or(text)]
     };
     if metadata.iter().len() > 0 {

@@ -22,6 +22,7 @@ mod requantize;
 mod round;
 mod show;
 mod terminal;
+mod tips;
 mod vectors;
 mod version;
 
@@ -231,7 +232,7 @@ pub fn main() -> ExitCode {
         Err(error) if std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) => {
             return trouble(&Error::msg(error.to_string().lines().next().unwrap_or_default().to_owned()));
         }
-        Err(error) => error.exit(),
+        Err(error) => tips::with_tip(error, typed_subcommand(&built())).exit(),
     };
     match outcome {
         Ok(yes) => ExitCode::from(u8::from(!yes)),
@@ -257,14 +258,17 @@ fn built() -> clap::Command {
     top
 }
 
+fn typed_subcommand(top: &clap::Command) -> Option<&clap::Command> {
+    std::env::args_os().skip(1).filter(|word| word != "help").find_map(|word| top.find_subcommand(word))
+}
+
 /// What to print where clap has found that the user asks for help, or for the version.
 fn help_text(found: &clap::Error) -> StyledStr {
     if found.kind() != ErrorKind::DisplayHelp {
         return found.render();
     }
-    let (top, words) = (built(), Vec::from_iter(std::env::args_os().skip(1)));
-    let subcommand = words.iter().filter(|word| *word != "help").find_map(|word| top.find_subcommand(word));
-    match (subcommand, words.iter().any(|word| word == "-h")) {
+    let top = built();
+    match (typed_subcommand(&top), std::env::args_os().any(|word| word == "-h")) {
         (Some(subcommand), true) => help::brief(subcommand).render_help(),
         (Some(_), false) => found.render(),
         (None, true) => help::by_job(&top).render_help(),

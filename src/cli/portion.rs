@@ -31,7 +31,7 @@ impl Portion {
             is_model || (self.shard.is_none() && !self.no_shards),
             "--shard and --no-shards need a model folder as IN, and no --format"
         );
-        ensure!(!is_model || io.reader.is_default(), "--input-dtype is for raw and hex input");
+        io.reader.ensure_unused(is_model)?;
         ensure!(!is_model || io.writer.name.is_none(), "--name is for a C header; write .h, or leave it out");
         ensure!(!is_model || io.writer.split_size.is_none(), "--split-size is for GGUF output");
         ensure!(!is_model || io.writer.word.is_none(), "--word is for memory images, raw and C");

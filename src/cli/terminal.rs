@@ -127,6 +127,11 @@ pub fn size(bytes: impl TryInto<u64>) -> String {
     indicatif::HumanBytes(bytes.try_into().unwrap_or(u64::MAX)).to_string()
 }
 
+/// The width of standard output, which has no limit unless it is a terminal.
+pub fn columns() -> usize {
+    terminal_size::terminal_size_of(io::stdout()).map_or(usize::MAX, |(width, _)| width.0.into())
+}
+
 /// Aligns `rows` under `headings`. `right` are the columns that hold numbers.
 pub fn table(
     out: &mut dyn Write,
@@ -140,8 +145,7 @@ pub fn table(
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200);
     let mut widths: Vec<usize> = (0..headings.len()).map(width).collect();
     // Where a terminal is too narrow, each name gets a line of its own.
-    let columns = terminal_size::terminal_size_of(io::stdout()).map_or(usize::MAX, |(width, _)| width.0.into());
-    let stacked = widths.iter().filter(|&&width| width > 0).map(|width| width + 2).sum::<usize>() - 2 > columns;
+    let stacked = widths.iter().filter(|&&width| width > 0).map(|width| width + 2).sum::<usize>() - 2 > columns();
     if stacked {
         widths[0] = 0;
     }

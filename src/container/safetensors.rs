@@ -19,16 +19,21 @@ pub(super) static FORMAT: Format = Format {
     keeps_order: false,
     holds_blocks: false,
     takes_small: |float| FLOAT8.iter().any(|known| known.0 == float),
-    reader: Some(Reader::Container {
-        // JSON may start with white space. Unlike text, the length before it has zeros in its high bytes.
-        recognizes: |start| matches!(start.get(4..9), Some([.., b'{'] | [0, 0, 0, 0, b' ' | b'\t' | b'\n' | b'\r'])),
-        read,
-    }),
+    reader: Some(Reader::Container { recognizes, read }),
     writer: Some(Writer::Container(lay_out)),
 };
 
 const MAX_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
+
+/// It has no magic number, but a length and then JSON. Unlike text, even a damaged length has a byte of all zeros or ones.
+fn recognizes(start: &[u8]) -> bool {
+    match start.split_at_checked(8) {
+        Some((len, [b'{', ..])) => len.contains(&0) || len.contains(&0xff),
+        Some(([.., 0, 0, 0, 0], [b' ' | b'\t' | b'\n' | b'\r', ..])) => true,
+        _ => false,
+    }
+}
 
 #[derive(Deserialize)]
 struct Record<'a> {

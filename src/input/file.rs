@@ -141,7 +141,7 @@ impl Input {
     ) -> Result<Self> {
         let start = region.start(MAGIC_LEN)?;
         if let Some((options, format)) = headerless
-            .filter(|(_, format)| !(LONE.recognizes(&start) || format.is_decimal() && container::sniff(&start).is_ok()))
+            .filter(|(_, format)| !(LONE.recognizes(&start) || format.is_text() && container::sniff(&start).is_ok()))
         {
             return Ok(Self { format, ..Self::of_tensor(options.read(engine, format, region, label)?) });
         }

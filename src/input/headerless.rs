@@ -22,7 +22,7 @@ impl Headerless {
     pub fn format_of(&self, path: &Path) -> Option<&'static Format> {
         match container::of_extension(path).filter(|format| format.reader.is_some()) {
             Some(format) if !format.is_headerless() => None,
-            by_name => self.format.or(by_name.filter(|format| format.is_decimal() || self.word.is_some())),
+            by_name => self.format.or(by_name.filter(|format| format.is_text() || self.word.is_some())),
         }
     }
 
@@ -34,7 +34,7 @@ impl Headerless {
         let (dtype, found): (DType, container::Recovered) = match self.word {
             Some(word) => read_as(word)?,
             None => {
-                ensure!(is_decimal, "{format} input needs --input-dtype");
+                ensure!(is_decimal, "{format} does not say which type it holds; name that, as in --input-dtype int8");
                 let implied = self.implied.and_then(|dtype| read_as(WordType::filling(dtype)).ok());
                 implied.map_or_else(|| read_as(WordType::filling(DType::F64)), anyhow::Ok)?
             }

@@ -10,9 +10,9 @@ use crate::plan::{Action, Exception, Rules, Selection, Transform};
 use crate::quant::Mixed;
 use crate::tensor::{CodeType, DType};
 use anyhow::{Result, bail, ensure};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-/// How many tensors a refusal names for one fault.
+/// How many tensors a refusal names for one fault. More are named by their kinds.
 const NAMED: usize = 40;
 
 pub struct LayerChoice<'a> {
@@ -50,8 +50,11 @@ impl<'a> Faults<'a> {
 
     fn refuse(self) -> Result<()> {
         let describe = |(fault, modules): (&String, &Vec<&str>)| {
-            let more = modules.len().checked_sub(NAMED + 1).map(|more| format!(" and {} more", more + 1));
-            format!("{}{}: {fault}", modules[..modules.len().min(NAMED)].join(", "), more.unwrap_or_default())
+            if modules.len() <= NAMED {
+                return format!("{}: {fault}", modules.join(", "));
+            }
+            let kinds = BTreeSet::from_iter(modules.iter().map(|module| family::without_numbers(module)));
+            format!("{} ({} layers): {fault}", Vec::from_iter(kinds.into_iter().take(NAMED)).join(", "), modules.len())
         };
         ensure!(self.0.is_empty(), Vec::from_iter(self.0.iter().map(describe)).join(". "));
         Ok(())

@@ -96,6 +96,11 @@ pub fn is_number(part: &str) -> bool {
     !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// What the layers of one kind are called together: `layers.*.mlp.up_proj`.
+pub fn without_numbers(name: &str) -> String {
+    Vec::from_iter(name.split('.').map(|part| if is_number(part) { "*" } else { part })).join(".")
+}
+
 pub fn tower_of(module: &str) -> Option<&'static str> {
     TOWERS.into_iter().find(|tower| module.split('.').any(|part| part == *tower))
 }

@@ -11,4 +11,5 @@ mod scheme;
 
 pub use conversion::{Conversion, decoded};
 pub use extras::Extras;
+pub use family::without_numbers;
 pub use scheme::WeightScheme;

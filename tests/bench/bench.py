@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import peers
-from cases import COMMANDS, INTERFACES, SUITES, Case, make, through
+from cases import COMMANDS, INTERFACES, MATRIX_COMMANDS, SUITES, Case, make, many, through
 
 RELEASE = Path(__file__).resolve().parents[2] / "target/release"
 QUANTOOL, BARE = str(RELEASE / "quantool"), str(RELEASE / "examples/bare-io")
@@ -40,7 +40,7 @@ def clear() -> None:
 def times_ms(job: Callable[[], object], prepare: Callable[[], object] = clear, budget: float = 0.5) -> list[float]:
     """After a run to warm up, as many as fit the budget: three at least, unless they are slow."""
     times: list[float] = []
-    while len(times) < (4 if sum(times) < 3 else 2) or (sum(times[1:]) < budget and len(times) < 200):
+    while len(times) < (4 if sum(times) < 1.5 else 2) or (sum(times[1:]) < budget and len(times) < 200):
         prepare()
         start = time.perf_counter()
         job()
@@ -159,18 +159,19 @@ def report(cases: list[Case], arguments: argparse.Namespace) -> list[Result]:
     return results
 
 
-def interfaces(only: str) -> None:
+def interfaces(commands: list[Case], only: str) -> None:
     """A cell has the milliseconds, those over bare I/O's, and the speed-up over the fastest warm peer."""
-    print(f"| | {' | '.join(f'`{case.name}`' for case in COMMANDS)} |\n|---|{'--:|' * len(COMMANDS)}")
+    print(f"| | {' | '.join(f'`{case.name}`' for case in commands)} |\n|---|{'--:|' * len(commands)}")
     speed_ups = []
     for interface in (name for name in INTERFACES if re.search(only, name)):
         cells = []
-        for case in (through(interface, case) for case in COMMANDS):
+        for case in (through(interface, case) for case in commands):
             if it := case and measure(case, with_peers=True, as_scripts=False):
                 speed_ups.append(it.warm[0] / it.ours)
             cells.append(f"{it.ours:.0f} / {it.ours / it.bare:.1f} / {speed_ups[-1]:.1f}x" if it else "")
-        print(f"| {interface} | {' | '.join(cells)} |", flush=True)
-    print(f"\nThe geometric mean of the speed-ups is {statistics.geometric_mean(speed_ups):.1f}x.")
+        if any(cells):
+            print(f"| {interface} | {' | '.join(cells)} |", flush=True)
+    print(f"\nThe geometric mean of the speed-ups is {statistics.geometric_mean(speed_ups):.1f}x.\n")
 
 
 def growth() -> None:
@@ -195,6 +196,29 @@ def growth() -> None:
     explain = shell(f"{QUANTOOL} explain million.npy million-codes.npy --scale 0.05 --zero-point 1 || [ $? = 1 ]")
     numpy = median_ms(process(sys.executable, "-c", "import numpy"))
     print(f"\n`explain` on a million values: {explain:.0f} ms. Importing NumPy: {numpy:.0f} ms.")
+
+
+def counts() -> None:
+    """Ten times the tensors, shards and files."""
+    jobs: dict[str, Callable[[int], list[str]]] = {
+        "`quantize`, tensors in `.safetensors`": lambda n: [
+            "quantize",
+            many(n, "safetensors"),
+            "-o",
+            "out.safetensors",
+        ],
+        "`quantize`, tensors in `.npz`": lambda n: ["quantize", many(n, "npz"), "-o", "out.npz"],
+        "`compare`, tensors": lambda n: ["compare", many(n, "safetensors"), many(n, "npz")],
+        "`quantize`, shards of 10 tensors": lambda n: ["quantize", many(n, "shards"), "-o", "out"],
+        "`calibrate`, files of 10 tensors": lambda n: [
+            "calibrate",
+            *map(str, Path(many(n, "shards")).glob("*.safetensors")),
+        ],
+    }
+    print("| | ms for 2,000 tensors | for 20,000 | ratio |\n|---|--:|--:|--:|")
+    for name, argv in jobs.items():
+        few, more = (median_ms(process(QUANTOOL, *argv(count)), budget=2) for count in (2000, 20000))
+        print(f"| {name} | {few:.1f} | {more:.0f} | {more / few:.1f}x |", flush=True)
 
 
 def models() -> None:
@@ -276,7 +300,8 @@ def draw(results: list[Result], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the inputs are made and kept: about 16 GiB")
-    parser.add_argument("suites", nargs="*", default=[*SUITES, "interfaces", "growth", "models", "gguf", "kernels"])
+    every_suite = [*SUITES, "interfaces", "growth", "counts", "models", "gguf", "kernels"]
+    parser.add_argument("suites", nargs="*", default=every_suite)
     parser.add_argument("--only", default="", help="a regular expression for the names of the jobs")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--warm", action="store_true", help="do not time the peers as scripts too")
@@ -291,9 +316,11 @@ def main() -> None:
             results = report([case for case in SUITES[suite] if re.search(arguments.only, case.name)], arguments)
             if chart and suite == "main":
                 draw(results, chart)
+        elif suite == "interfaces":
+            interfaces(COMMANDS, arguments.only)
+            interfaces(MATRIX_COMMANDS, arguments.only)
         else:
-            others = {"growth": growth, "models": models, "gguf": gguf, "kernels": kernels_of_peers}
-            interfaces(arguments.only) if suite == "interfaces" else others[suite]()
+            {"growth": growth, "counts": counts, "models": models, "gguf": gguf, "kernels": kernels_of_peers}[suite]()
 
 
 if __name__ == "__main__":

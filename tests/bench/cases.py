@@ -12,8 +12,8 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-# What a container holds: the input of most jobs, the other side of a comparison, or codes.
-ROLES = ["f32", "other", "i8"]
+# What a container holds: the input of most jobs, the other side of a comparison, codes, or a layer's sums.
+ROLES = ["f32", "other", "i8", "accumulators"]
 
 
 def normal(*shape: int, dtype: Any = "f4", seed: int = 0) -> np.ndarray:
@@ -22,7 +22,27 @@ def normal(*shape: int, dtype: Any = "f4", seed: int = 0) -> np.ndarray:
 
 def layers(role: str, count: int, *shape: int) -> dict[str, np.ndarray]:
     values = normal(count, *shape, seed=ROLES.index(role))
-    return {f"layer{index}": x for index, x in enumerate((values * 20).astype("i1") if role == "i8" else values)}
+    factor, dtype = {"i8": (20, "i1"), "accumulators": (9000, "i4")}.get(role, (1, "f4"))
+    return {f"layer{index}": x for index, x in enumerate((values * factor).astype(dtype))}
+
+
+def as_gguf(role: str, path: Path) -> None:
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "none")
+    for name, x in layers(role, 16, 2048, 2048).items():
+        writer.add_tensor(name, x)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def as_onnx(role: str, path: Path) -> None:
+    from onnx import helper, numpy_helper, save
+
+    constants = [numpy_helper.from_array(x, name) for name, x in layers(role, 16, 2048, 2048).items()]
+    save(helper.make_model(helper.make_graph([], "constants", [], [], constants)), path)
 
 
 def unaligned(path: Path) -> None:
@@ -96,12 +116,16 @@ FILES: dict[str, Callable[[Path], Any]] = {
     "unaligned.npy": unaligned,
     "floats.csv": lambda path: np.savetxt(path, normal(1 << 16, 96), "%.8g", delimiter=","),
     "codes.csv": lambda path: np.savetxt(path, normal(1 << 17, 128) * 20, "%d", delimiter=","),
+    "words.hex": lambda path: path.write_text(np.random.default_rng(0).bytes(1 << 26).hex("\n", 8) + "\n"),
     "codes.hex": lambda path: path.write_text(np.random.default_rng(0).bytes(1 << 25).hex("\n") + "\n"),
 }
 CONTAINERS: dict[str, Callable[[str, Path], Any]] = {
     ".npz": lambda role, path: np.savez(path, **layers(role, 16, 2048, 2048)),
     "-deflated.npz": lambda role, path: np.savez_compressed(path, **layers(role, 16, 2048, 2048)),
     ".safetensors": lambda role, path: save_file(layers(role, 16, 2048, 2048), path),
+    ".gguf": as_gguf,
+    ".onnx": as_onnx,
+    "-1MiB.npy": lambda role, path: np.save(path, layers(role, 1, 512, 512)["layer0"]),
     "-20000.npz": lambda role, path: np.savez(path, **layers(role, 20000, 8, 16)),
     "-20000.safetensors": lambda role, path: save_file(layers(role, 20000, 8, 16), path),
 }
@@ -113,6 +137,25 @@ def make(name: str) -> str:
     path = Path(name if name in FILES else f"{name}.npy")
     if not path.exists():
         FILES[name](path) if name in FILES else np.save(path, ARRAYS[name]())
+    return str(path)
+
+
+def many(count: int, form: str) -> str:
+    """Like `make`, for so many tiny tensors: in a container, or in a model's `shards` of ten each."""
+    path = Path(f"many-{count}.{form}")
+    if path.exists():
+        return str(path)
+    tensors = {f"model.layers.{index}.mlp.down_proj.weight": x for index, x in enumerate(normal(count, 8, 16))}
+    if form != "shards":
+        np.savez(path, **tensors) if form == "npz" else save_file(tensors, path)
+        return str(path)
+    path.mkdir()
+    names, homes = list(tensors), {}
+    for first in range(0, count, 10):
+        save_file({name: tensors[name] for name in names[first : first + 10]}, path / f"{first}.safetensors")
+        homes |= dict.fromkeys(names[first : first + 10], f"{first}.safetensors")
+    (path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    (path / "config.json").write_text(json.dumps({"model_type": "llama"}))
     return str(path)
 
 
@@ -229,9 +272,15 @@ LAYERS = [
     Case("requantize", "requantize --multiplier 1518500250 --shift -7 --rule single", "accumulators", FIXED_POINT),
     Case("slice", "slice 1:,3:-2", "f32"),
     Case("pad", "pad 1,2", "f32"),
-    Case("reshape", "reshape 4096,-1", "f32"),
+    Case("reshape", "reshape 4,-1", "f32"),
+    Case("slice one of 4 channels", "slice :,1:2", "n-by-4", {"index": [[None], [1, 2]]}),
+    Case("pad 4 channels to 5", "pad 0,0:1", "n-by-4", {"widths": [[0, 0], [0, 1]]}),
     Case("transpose a matrix", "transpose 1,0", "f32", {"axes": [1, 0]}),
     Case("transpose nchw:nhwc", "transpose nchw:nhwc", "images", {"axes": [0, 2, 3, 1]}),
+    Case("transpose nhwc:nchw", "transpose nhwc:nchw", "images", {"axes": [0, 3, 1, 2]}),
+    Case("reverse four axes", "transpose 3,2,1,0", "images", {"axes": [3, 2, 1, 0]}),
+    Case("int8 to words of 64 bits in hex, 64 MiB", "cast --word 64", "i8", job="words", out="hex"),
+    Case("the same back, 136 MiB", "cast --input-dtype int8 --input-word 64", "words.hex", job="unwords"),
     Case("CSV of floats, 67 MiB", "cast --input-dtype float32", "floats.csv", {"dtype": "float32"}, "parse"),
     Case("CSV of codes, 50 MiB", "cast --input-dtype int8", "codes.csv", {"dtype": "int8"}, "parse"),
 ]
@@ -248,12 +297,23 @@ COMMANDS = [
     Case("info", "info --json", "f32", out=""),
     Case("compare", COMPARE, "f32 other", out=""),
 ]
+# These fit only matrices or accumulators, so they are not given a model folder.
+MATRIX_COMMANDS = [
+    Case("fp8", "quantize --dtype fp8 --axis 0", "f32", {"scheme": "fp8"}, "small_floats", agree=False),
+    Case("nvfp4", "quantize --dtype nvfp4", "f32", {"scheme": "nvfp4"}, "small_floats", passes=2, agree=False),
+    Case("Q8_0", "quantize --dtype Q8_0", "f32", job="q8_0", out="gguf", agree=False),
+    *(case for case in LAYERS if case.name in ("requantize", "slice", "pad", "reshape")),
+    Case("transpose", "transpose 1,0", "f32", {"axes": [1, 0]}),
+]
 INTERFACES = {
+    "1 MiB": "-1MiB.npy",
     "redirect": "",
     "pipe": "",
     "`.npz`": ".npz",
     "deflated": "-deflated.npz",
     "`.safetensors`": ".safetensors",
+    "`.gguf`": ".gguf",
+    "`.onnx`": ".onnx",
     "20,000 in `.npz`": "-20000.npz",
     "20,000 in `.safetensors`": "-20000.safetensors",
     "model folder": "",
@@ -264,12 +324,15 @@ def through(interface: str, case: Case) -> Case | None:
     """The job with its inputs and output in another form, unless it has none."""
     if interface in ("redirect", "pipe"):
         return replace(case, setup=interface)
+    if (interface == "model folder" and case in MATRIX_COMMANDS) or ("20,000" in interface and case.name == "Q8_0"):
+        return None
     if interface == "model folder":
         # The peers would not choose the same tensors.
         inputs = case.inputs.replace("f32", "model").replace("other", "other-model")
         return None if inputs == "i8" else replace(case, inputs=inputs, out=output_in(case, "safetensors"), agree=False)
     inputs = " ".join(role + INTERFACES[interface] for role in case.inputs.split())
-    return replace(case, inputs=inputs, out=output_in(case, inputs.rsplit(".")[-1]))
+    container = inputs.rsplit(".")[-1]
+    return replace(case, inputs=inputs, out=output_in(case, container if "np" in container else "safetensors"))
 
 
 def output_in(case: Case, container: str) -> str:

@@ -45,6 +45,14 @@ def load(path: str) -> Array | dict[str, Array] | str:
         from safetensors.numpy import load_file
 
         return load_file(path)
+    if path.endswith(".gguf"):
+        from gguf import GGUFReader
+
+        return {tensor.name: tensor.data for tensor in GGUFReader(path).tensors}
+    if path.endswith(".onnx"):
+        import onnx
+
+        return {x.name: onnx.numpy_helper.to_array(x) for x in onnx.load(path).graph.initializer}
     if path.endswith(".hex"):
         with open(path) as file:
             return np.frombuffer(bytes.fromhex(file.read()), "i1")
@@ -57,7 +65,12 @@ def load(path: str) -> Array | dict[str, Array] | str:
 
 
 def save(path: str, y: Any) -> None:
-    if path.endswith(".npy"):
+    if isinstance(y, str):
+        Path(path).write_text(y)
+    elif path.endswith(".gguf"):
+        with open(path, "wb") as file:
+            file.writelines(y.values() if isinstance(y, dict) else [y])
+    elif path.endswith(".npy"):
         with open(path, "wb", 0) as file:
             np.save(file, y)
     elif path.endswith(".npz"):
@@ -136,14 +149,25 @@ class NumPy:
         t >>= 31 - shift
         return np.clip(t, -128, 127, out=t).astype("i1")
 
-    def slice(self, x: Array) -> Array:
-        return np.ascontiguousarray(x[1:, 3:-2])
+    def slice(self, x: Array, index: Any = ((1, None), (3, -2))) -> Array:
+        return np.ascontiguousarray(x[tuple(slice(*ends) for ends in index)])
 
-    def pad(self, x: Array) -> Array:
-        return np.pad(x, [(1, 1), (2, 2)])
+    def pad(self, x: Array, widths: Any = ((1, 1), (2, 2))) -> Array:
+        return np.pad(x, widths)
 
     def reshape(self, x: Array) -> Array:
-        return x.reshape(4096, -1)
+        return x.reshape(4, -1)
+
+    def words(self, x: Array) -> str:
+        return x.view("u8").byteswap().tobytes().hex("\n", 8) + "\n"
+
+    def unwords(self, x: Array) -> Array:
+        return x.view("u8").byteswap().view("i1")
+
+    def q8_0(self, x: Array) -> Array:
+        import gguf
+
+        return gguf.quants.quantize(x, gguf.GGMLQuantizationType.Q8_0)
 
     def transpose(self, x: Array, axes: list[int]) -> Array:
         return np.ascontiguousarray(x.transpose(axes))

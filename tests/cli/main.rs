@@ -31,6 +31,7 @@ mod reorder;
 mod requantize;
 mod text_formats;
 mod text_input;
+mod tips;
 #[cfg(unix)]
 mod unix;
 mod version;

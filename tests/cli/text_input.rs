@@ -5,7 +5,8 @@ use crate::common::array::Array;
 fn numbers_as_programs_and_spreadsheets_save_them() {
     let (sandbox, expected) = (Sandbox::new(), Array::new("f8", &[2, 2], &[0.5, -3.0, 120.0, 7.25]));
     let wide = Vec::from_iter("\u{feff}0.5\t-3\r\n120\t7.25\r\n".encode_utf16().flat_map(u16::to_be_bytes));
-    let texts: [&[u8]; 9] = [
+    let texts: [&[u8]; 10] = [
+        b"int w = {\n0.5, -3,\n120, 7.25};",
         b".5 -3\r1.2e2 +7.25",
         b"Gr\xf6\xdfe;Wert\r\n;\r\n0,5;-3\r\n120;7,25\r\n;\r\n",
         b"boot ok\nconv 2 done\n\n0.5, -3, // first\n120, 7.25,\n",
@@ -47,6 +48,18 @@ fn text_that_could_be_read_two_ways_is_refused_with_its_line() {
         sandbox.refuses("cast --input-format text -o y.npy", text.as_bytes(), words);
     }
     sandbox.refuses("cast --input-format text --input-dtype int4 -o y.npy", b"7\n8\n", "line 2: 8 does not fit int4");
+}
+
+#[test]
+fn integers_of_every_length_and_notation() {
+    let values =
+        (0..19).flat_map(|digits| [1, -1].map(|sign| sign * (1_234_567_890_987_654_321_i64 / 10_i64.pow(digits))));
+    let line = Vec::from_iter(values.map(|value| value.to_string())).join(" ");
+    let read = Sandbox::new().pipe(
+        "cast --input-format text --input-dtype int64 --format text",
+        format!("+7 007 -0 12.0 3e2 {line}").as_bytes(),
+    );
+    assert_eq!(String::from_utf8(read).unwrap(), format!("7 7 0 12 300 {line}\n"));
 }
 
 #[test]

@@ -125,6 +125,15 @@ impl InputOptions {
         self.input_dtype.is_empty() && self.input_format.is_none() && self.shape.is_none()
     }
 
+    /// Refuses these options if the input `has_header`.
+    pub fn ensure_unused(&self, has_header: bool) -> Result<()> {
+        ensure!(
+            !has_header || self.is_default(),
+            "--input-dtype and --shape are for raw, hex and text input; if this is such, add --input-format"
+        );
+        Ok(())
+    }
+
     fn word(&self, input: usize) -> Option<WordType> {
         self.input_dtype.get(input).or(self.input_dtype.last()).copied()
     }
@@ -176,10 +185,7 @@ impl InputOptions {
             }
             opened.push((index, input));
         }
-        ensure!(
-            any_headerless || self.is_default(),
-            "--input-dtype and --shape are for raw, hex and text input; if this is such, add --input-format"
-        );
+        self.ensure_unused(!any_headerless)?;
         opened.sort_by_key(|(index, _)| *index);
         let mut inputs = Vec::from_iter(opened.into_iter().map(|(_, input)| input));
         if let [a, b] = &mut inputs[..]
