@@ -103,6 +103,7 @@ impl Args {
 
     fn to_folder(&self, engine: &Engine, request: Request) -> Result<Vec<String>> {
         ensure!(self.params.is_default(), "a model folder takes no --save-params, --bare or --pack");
+        // Options that disagree are refused before any input is opened.
         WeightScheme::new(request.clone(), self.activations)?;
         let folder = Folder::open(engine, &self.files.input)?;
         let folder = if self.recipe.allow_requantize { model::decoded(folder)? } else { folder };
@@ -117,6 +118,7 @@ impl Args {
 
     fn to_file(&self, engine: &Engine, request: Request) -> Result<Vec<String>> {
         let Files { input: path, io } = &self.files;
+        // Opening a pipe can take long, so options that disagree are refused first.
         request.clone().check()?;
         let mut input = self.files.open(engine, !self.recipe.needs_names())?;
         ensure!(!gguf::is_model(&input.metadata) || io.writer.format_for(&input)? != GGUF, NEEDS_PRESET);

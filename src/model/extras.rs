@@ -8,6 +8,7 @@ use crate::engine::Engine;
 use crate::input::{CONFIG, Config, Folder, QUANTIZATION};
 use anyhow::{Context, Result, ensure};
 use globset::{Glob, GlobSet};
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -43,6 +44,7 @@ impl Folder {
         let rules =
             LEFT_OUT.iter().map(|&(reason, globs)| Ok((reason, glob_set(globs)?))).collect::<Result<Vec<_>>>()?;
         let (homes, mut extras, mut folders) = (self.real_homes()?, Extras::default(), vec![PathBuf::new()]);
+        let own_files: HashSet<&str> = self.own_files().collect();
         while let Some(folder) = folders.pop() {
             let full = self.path.join(&folder);
             let real = full.canonicalize()?;
@@ -52,7 +54,7 @@ impl Folder {
             for entry in fs::read_dir(&full).with_context(|| format!("cannot read {}", full.display()))? {
                 let name = folder.join(entry?.file_name());
                 let (path, text) = (self.path.join(&name), name.to_string_lossy().replace('\\', "/"));
-                if self.own_files().any(|own| own == text) {
+                if own_files.contains(&*text) {
                     continue;
                 }
                 let text = if path.is_dir() { text + "/" } else { text };

@@ -74,10 +74,30 @@ fn images_as_tools_and_people_write_them() {
 }
 
 #[test]
+fn a_fault_among_plain_lines_is_found_with_its_line() {
+    let sandbox = Sandbox::new();
+    for (name, options, good, bad, words) in [
+        ("w.hex", "--input-word 70", "3f0000000000000001", "400000000000000001", "the word 4"),
+        ("w.hex", "--input-word 70", "3f0000000000000001", "3f000000000000000g", "'g' is not a digit"),
+        ("w.memb", "", "11110", "11210", "'2' is not a digit"),
+    ] {
+        let lines = format!("{good}\r\n").repeat(40);
+        sandbox.write(name, format!("{lines}{bad}\r\n{lines}"));
+        sandbox.refuses(
+            &format!("cast {name} --input-dtype int5 {options} -o y.npy"),
+            b"",
+            &format!("line 41: {words}"),
+        );
+    }
+    sandbox.write("w.memb", "11110\n".repeat(40));
+    sandbox.array("cast w.memb --input-dtype int5").assert_is(&Array::flat("i1", &[-2.0; 40]));
+}
+
+#[test]
 fn an_image_of_many_pieces_reads_back() {
     let sandbox = Sandbox::new();
-    sandbox.save("x.npy", &Array::noise("i2", &[150_000]));
-    for (name, word) in [("w.coe", "16"), ("w.mif", "50"), ("w.memb", "64 --lanes high"), ("w.hex", "48")] {
+    sandbox.save("x.npy", &Array::noise("f4", &[150_000]).map("i2", |x| (x * 9000.0).round()));
+    for (name, word) in [("w.coe", "16"), ("w.mif", "50"), ("w.memb", "70 --lanes high"), ("w.hex", "130")] {
         sandbox.run(&format!("cast x.npy --word {word} -o {name}"));
         let read = format!("cast {name} --input-dtype int16 --shape 150000 --input-word {word}");
         assert!(sandbox.run(&read) == sandbox.run("cast x.npy"), "{name}");

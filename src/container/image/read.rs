@@ -44,13 +44,7 @@ pub fn verilog<const RADIX: u8>(engine: &Engine, text: Region, expected: Expecte
                         "the address @{address:.80} is not the next one, @{next:x}; dump the whole memory"
                     );
                 }
-                word => {
-                    words.push(word, RADIX)?;
-                    // Text in another layout would fail the fast way every time, so that is only tried now and then.
-                    if RADIX == 16 && words.count % 16 == 1 {
-                        words.take_plain_lines(tokens)?;
-                    }
-                }
+                word => words.push(word, RADIX).and_then(|()| words.take_plain_lines(tokens, RADIX))?,
             }
         }
     })
@@ -97,7 +91,7 @@ pub fn coe(engine: &Engine, text: Region, expected: Expected) -> Result<Recovere
                     true => tokens.pass_line()?,
                     false => return Ok(words),
                 },
-                word => words.push(word, radix)?,
+                word => words.push(word, radix).and_then(|()| words.take_plain_lines(tokens, radix))?,
             }
         }
     })

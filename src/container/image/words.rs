@@ -18,6 +18,28 @@ const DIGITS: [u8; 256] = {
     digits
 };
 
+/// How many plain lines are checked together.
+const BATCH: usize = 16;
+const ENDINGS: [&[u8]; 4] = [b"\n", b"\r\n", b",\n", b",\r\n"];
+
+/// What each of many lines looks like.
+#[derive(Clone, Copy)]
+struct LineForm {
+    radix: u8,
+    digits: usize,
+    ending: &'static [u8],
+}
+
+impl LineForm {
+    #[inline(always)]
+    fn ends_each_line_of(self, batch: &[u8]) -> bool {
+        let line_len = self.digits + self.ending.len();
+        let in_every_line =
+            |at: usize, byte: u8| (0..BATCH).fold(true, |all, line| all & (batch[line * line_len + at] == byte));
+        (self.digits..).zip(self.ending).all(|(at, &byte)| in_every_line(at, byte))
+    }
+}
+
 /// The words that have been read so far.
 pub struct Words {
     expected: Expected,
@@ -85,9 +107,9 @@ impl Words {
             (*limb, overflow) = (!*limb).overflowing_add(carry.into());
             overflow
         });
-        let (Expected { word, wide }, last) = (self.expected, self.limbs.len() - 1);
-        let (top, mask) = (self.limbs[last], u64::MAX >> (self.bits.wrapping_neg() % 64));
-        self.limbs[last] = if wide.is_some() { top & mask } else { word.extend(top & mask) };
+        let (last, mask) = (self.limbs.len() - 1, self.top_mask());
+        let top = self.limbs[last];
+        self.limbs[last] = self.stored(top & mask);
         let fits = match count {
             None => false,
             Some(_) if is_negative => top | mask >> 1 == u64::MAX,
@@ -97,7 +119,7 @@ impl Words {
             }
             Some(_) => top <= mask,
         };
-        let option = if wide.is_some() { "--input-word" } else { "--input-dtype" };
+        let option = if self.expected.wide.is_some() { "--input-word" } else { "--input-dtype" };
         ensure!(
             fits,
             "the word {:.80} is wider than {} bits; check {option}",
@@ -111,49 +133,79 @@ impl Words {
         if end >= CHUNK / 4 { self.flush() } else { Ok(()) }
     }
 
-    /// Takes the lines ahead that are each one value in hex of full width, as nearly all are. It is several times as
-    /// fast as [`Words::push`], and leaves anything doubtful to that.
-    pub fn take_plain_lines(&mut self, tokens: &mut Tokens) -> Result<()> {
-        while self.expected.wide.is_none() {
+    /// Takes the lines ahead that are each one word of full width in hex or binary, as nearly all are. It is several
+    /// times as fast as [`Words::push`], and leaves anything doubtful to that.
+    pub fn take_plain_lines(&mut self, tokens: &mut Tokens, radix: u8) -> Result<()> {
+        // Text in another layout would fail every time, so this is only tried now and then.
+        while self.count % BATCH as u64 == 1 && matches!(radix, 2 | 16) {
             let text = tokens.ahead()?;
-            let (len, lines) = with_word!(self.size, Word => self.plain_lines::<{ size_of::<Word>() }>(text));
+            let Some(ending) = ENDINGS.into_iter().find(|ending| text.starts_with(ending)) else { break };
+            let form = LineForm { radix, digits: self.bits.div_ceil(radix.ilog2()) as usize, ending };
+            let (line_len, mut lines) = (form.digits + ending.len(), 0);
+            for batch in text[ending.len()..].chunks_exact(BATCH * line_len) {
+                if !(form.ends_each_line_of(batch) && self.add_plain_lines(batch, form)) {
+                    break;
+                }
+                lines += BATCH;
+            }
             if lines == 0 {
                 break;
             }
-            tokens.pass(len, lines);
+            tokens.pass(lines * line_len, lines);
             self.count += lines as u64;
             self.flush()?;
         }
         Ok(())
     }
 
-    /// `text` starts at the end of a line. Returns how many bytes and how many lines were taken.
-    fn plain_lines<const SIZE: usize>(&mut self, text: &[u8]) -> (usize, usize) {
-        const BATCH: usize = 16;
-        let Some(ending) = [&b"\n"[..], b"\r\n"].into_iter().find(|ending| text.starts_with(ending)) else {
-            return (0, 0);
+    /// Adds the words of all the lines or, if one has a wrong digit or too many bits, of none.
+    #[inline(always)]
+    fn add_plain_lines(&mut self, batch: &[u8], LineForm { radix, digits, ending }: LineForm) -> bool {
+        let (start, size, word) = (self.waiting.len(), self.size, self.expected.word);
+        let lines = batch.chunks_exact(digits + ending.len()).map(|line| &line[..digits]);
+        let (mut any_digit, mut any_top) = (0, 0);
+        let mut value_of = |digits: &[u8], digit_bits: u32| {
+            digits.iter().map(|&byte| DIGITS[usize::from(byte)]).fold(0, |value: u64, digit| {
+                any_digit |= digit;
+                value << digit_bits | u64::from(digit)
+            })
         };
-        let (word, mut lines) = (self.expected.word, 0);
-        let line_len = ending.len() + word.digits();
-        for batch in text[ending.len()..].chunks_exact(BATCH * line_len) {
-            let (mut values, mut all_digits, mut all_values, mut ended) = ([[0; SIZE]; BATCH], 0, 0, true);
-            for (out, line) in values.iter_mut().zip(batch.chunks_exact(line_len)) {
-                let mut value = 0;
-                for &byte in line.iter().take(word.digits()).take(2 * SIZE) {
-                    value = value << 4 | u64::from(DIGITS[usize::from(byte)]);
-                    all_digits |= DIGITS[usize::from(byte)];
+        if self.expected.wide.is_none() && radix == 16 {
+            with_word!(size, Word => {
+                let mut values: [Word; BATCH] = [0; BATCH];
+                for (out, line) in values.iter_mut().zip(lines) {
+                    // The usual length is a constant, so its loop is unrolled.
+                    const FULL: usize = 2 * size_of::<Word>();
+                    let value = if digits == FULL { value_of(&line[..FULL], 4) } else { value_of(line, 4) };
+                    (*out, any_top) = (word.extend(value) as Word, any_top | value);
                 }
-                ended &= (line[line_len - 1] == b'\n') & (line[word.digits()] == ending[0]);
-                all_values |= value;
-                out.copy_from_slice(&word.extend(value).to_le_bytes()[..SIZE]);
+                self.waiting.extend_from_slice(bytemuck::cast_slice(&values));
+            });
+        } else {
+            for (line, end) in lines.zip((start + size..).step_by(size)) {
+                let mut limbs = line.rchunks(64 / radix.ilog2() as usize).map(|digits| value_of(digits, radix.ilog2()));
+                for low in limbs.by_ref().take(self.limbs.len() - 1) {
+                    self.waiting.extend_from_slice(&low.to_le_bytes());
+                }
+                let top = limbs.next().unwrap_or(0);
+                any_top |= top;
+                self.waiting.extend_from_slice(&self.stored(top).to_le_bytes());
+                self.waiting.truncate(end);
             }
-            if all_digits >= 16 || all_values > word.mask() || !ended {
-                break;
-            }
-            self.waiting.extend_from_slice(values.as_flattened());
-            lines += BATCH;
         }
-        (lines * line_len, lines)
+        let sound = any_digit < radix && any_top <= self.top_mask();
+        self.waiting.truncate(if sound { start + BATCH * size } else { start });
+        sound
+    }
+
+    /// The bits of the highest limb that belong to the word.
+    fn top_mask(&self) -> u64 {
+        u64::MAX >> (self.bits.wrapping_neg() % 64)
+    }
+
+    /// The highest limb as it is stored, which for a single value is with its sign extended.
+    fn stored(&self, top: u64) -> u64 {
+        if self.expected.wide.is_some() { top } else { self.expected.word.extend(top) }
     }
 
     fn flush(&mut self) -> Result<()> {
