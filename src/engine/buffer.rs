@@ -37,7 +37,8 @@ impl<T: Pod> Buffer<T> {
             return Self::within(memory, CACHE_LINE, len);
         }
         // Sizes come in classes, so that tensors of many sizes share a few buffers.
-        let class = len.next_power_of_two();
+        // The large ones share one class, or the pool would keep one of each size. Pages that are not used cost nothing.
+        let class = if len > 2 * CHUNK { len.max(8 * CHUNK) } else { len }.next_power_of_two();
         let alignment = if class >= os::HUGE_PAGE / 2 { os::HUGE_PAGE } else { CACHE_LINE };
         let capacity = class.max(alignment) + alignment;
         let mut pool = lock(&POOL);

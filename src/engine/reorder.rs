@@ -12,7 +12,8 @@ use std::ops::Range;
 
 /// A block is at least this long in the target's order, which repays a system call.
 const RUN_BYTES: usize = 1024;
-/// Writes of this size cost little more for each byte than long ones.
+/// Reads and writes of these sizes cost little more for each byte than longer ones.
+const LONG_READ: usize = 8 << 10;
 const LONG_WRITE: usize = 512 << 10;
 const SLAB_BYTES: usize = 256 << 10;
 const SLAB_RUN_BYTES: usize = 128;
@@ -90,14 +91,16 @@ impl Blocks {
             let sides = sides_for(&lens, [(&target_order, RUN_BYTES / size), (&source_order, CHUNK / size)]);
             return Self { axes, sides, source_order };
         }
-        // A scattered write costs more than missing the cache does, so a block grows until its runs in the target are long.
+        // Short reads and writes cost more than missing the cache does, so a block grows until its runs are long.
         let of_volume = |chunks: usize| {
             let run = if chunks > 1 { 2 * RUN_BYTES } else { RUN_BYTES };
             sides_for(&lens, [(&source_order, run / size), (&target_order, chunks * CHUNK / size)])
         };
         let has_long_runs = |sides: &Vec<usize>| {
-            let cut = sides.iter().zip(&lens).position(|(side, len)| side < len);
-            cut.is_none_or(|cut| sides[..=cut].iter().product::<usize>() * size >= LONG_WRITE)
+            [(&source_order, LONG_READ), (&target_order, LONG_WRITE)].into_iter().all(|(order, long)| {
+                let cut = order.iter().position(|&axis| sides[axis] < lens[axis]);
+                cut.is_none_or(|cut| order[..=cut].iter().map(|&axis| sides[axis]).product::<usize>() * size >= long)
+            })
         };
         let sides = [1, 2, 4].into_iter().map(of_volume).find(has_long_runs).unwrap_or_else(|| of_volume(8));
         Self { axes, sides, source_order }

@@ -280,10 +280,6 @@ impl Input {
         read().with_context(|| self.label.clone())
     }
 
-    pub fn is_streamed(&self) -> bool {
-        self.pipe.is_some()
-    }
-
     /// Keeps one tensor, as a lone one.
     pub fn pick(&mut self, name: &str) -> Result<()> {
         let Some(index) = self.entries.iter().position(|entry| entry.name == name) else {

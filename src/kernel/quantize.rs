@@ -99,7 +99,10 @@ fn without_dividing<T: Working>(
     zero: Operand<T>,
     out: &mut [u8],
 ) -> bool {
-    let (Operand::One(scale), Operand::One(zero), false) = (factor, zero, rule.multiply) else { return false };
+    // Whoever admits NaN probably has some, and each would make this pass a waste.
+    let (Operand::One(scale), Operand::One(zero), false) = (factor, zero, rule.multiply || rule.admit_nan) else {
+        return false;
+    };
     let Some(divisor) = Divisor::new(isa, scale, rule.mode) else { return false };
     // Making the code rounds to even anyway, as long as the zero point does not change which integers are even.
     if rule.mode == Rounding::Even && (zero + T::SHIFT).bits() % 2 == 0 {

@@ -15,6 +15,11 @@ fn sum_pairs<T: Working>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
         }
     }
     let tail = a_tail.iter().zip(b_tail).fold(T::ZERO, |sum, (&a, &b)| sum + term(a, b));
+    total(sums, tail)
+}
+
+#[inline(always)]
+fn total<T: Working>(sums: [T; LANES], tail: T) -> T {
     // Hiding how the lanes are added up keeps that from steering, and so spoiling, the vectorized loop.
     let sums = std::hint::black_box(sums);
     let quarters: [T; 8] = std::array::from_fn(|i| (sums[i] + sums[i + 8]) + (sums[i + 16] + sums[i + 24]));
@@ -47,9 +52,28 @@ impl Products {
     }
 }
 
+/// Each sum has the bits of a [`dot`], but they share one pass over the values.
 pub fn products(isa: Isa, a: &[f64], b: &[f64], error: &[f64]) -> Products {
-    let sum = |x, y| dot(isa, x, Operand::Each(y));
-    Products { aa: sum(a, a), bb: sum(b, b), ab: sum(a, b), noise: sum(error, error) }
+    assert!(a.len() == b.len() && a.len() == error.len());
+    let [(a, a_tail), (b, b_tail), (error, error_tail)] = [a, b, error].map(<[f64]>::as_chunks::<LANES>);
+    let tail = |x: &[f64], y: &[f64]| x.iter().zip(y).fold(0.0, |sum, (x, y)| sum + x * y);
+    vectorized!(isa => {
+        let [mut aa, mut bb, mut ab, mut noise] = [[0.0; LANES]; 4];
+        for ((a, b), error) in a.iter().zip(b).zip(error) {
+            for lane in 0..LANES {
+                aa[lane] += a[lane] * a[lane];
+                bb[lane] += b[lane] * b[lane];
+                ab[lane] += a[lane] * b[lane];
+                noise[lane] += error[lane] * error[lane];
+            }
+        }
+        Products {
+            aa: total(aa, tail(a_tail, a_tail)),
+            bb: total(bb, tail(b_tail, b_tail)),
+            ab: total(ab, tail(a_tail, b_tail)),
+            noise: total(noise, tail(error_tail, error_tail)),
+        }
+    })
 }
 
 /// Whether the squared error of any element is more than `ratio` times its square.

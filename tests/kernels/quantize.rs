@@ -20,7 +20,7 @@ fn check<T: Working>(x: &[T], [scales, zeros]: [&[T]; 2], code: CodeType, (quant
     let ((lo, hi), size) = (code.range(false), code.storage().size());
     let quantizer = Quantizer { lo: lo.into(), hi: hi.into(), double: size_of::<T>() == 8, ..quantizer };
     let Quantizer { reciprocal: multiply, zero_point_first, wrap, .. } = quantizer;
-    let rule = Arithmetic { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan: true };
+    let rule = Arithmetic { lo, hi, mode, multiply, zero_point_first, wrap, admit_nan: x.iter().any(|x| x.is_nan()) };
     let factors = Vec::from_iter(scales.iter().map(|&scale| if multiply { T::ONE / scale } else { scale }));
     let [factor, zero] = [&factors[..], zeros]
         .map(|values| if values.len() == 1 { Operand::One(values[0]) } else { Operand::Each(values) });

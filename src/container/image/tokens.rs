@@ -6,7 +6,8 @@ use anyhow::{Result, bail, ensure};
 
 /// The longest token, which has room for the widest word in binary with an underscore after each digit.
 const LONGEST: usize = 1 << 17;
-const PIECE: usize = 4 * LONGEST;
+/// Small enough to stay in the cache between being copied and being parsed.
+const PIECE: usize = 2 * LONGEST;
 
 pub struct Comments {
     /// What starts one that reaches to the end of its line.

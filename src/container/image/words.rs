@@ -5,6 +5,7 @@ use crate::container::{Expected, Recovered};
 use crate::engine::{CHUNK, Engine, Space};
 use crate::kernel::with_word;
 use anyhow::{Error, Result, anyhow, ensure};
+use std::cell::LazyCell;
 
 /// The value of each digit, and 16 for any other byte.
 const DIGITS: [u8; 256] = {
@@ -19,7 +20,7 @@ const DIGITS: [u8; 256] = {
 };
 
 /// How many plain lines are checked together.
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 const ENDINGS: [&[u8]; 4] = [b"\n", b"\r\n", b",\n", b",\r\n"];
 
 /// What each of many lines looks like.
@@ -31,12 +32,9 @@ struct LineForm {
 }
 
 impl LineForm {
-    #[inline(always)]
-    fn ends_each_line_of(self, batch: &[u8]) -> bool {
-        let line_len = self.digits + self.ending.len();
-        let in_every_line =
-            |at: usize, byte: u8| (0..BATCH).fold(true, |all, line| all & (batch[line * line_len + at] == byte));
-        (self.digits..).zip(self.ending).all(|(at, &byte)| in_every_line(at, byte))
+    /// A batch of lines with zeros for their digits.
+    fn template(self) -> Vec<u8> {
+        [&vec![0; self.digits], self.ending].concat().repeat(BATCH)
     }
 }
 
@@ -130,7 +128,7 @@ impl Words {
         self.limbs.iter().for_each(|limb| self.waiting.extend_from_slice(&limb.to_le_bytes()));
         self.waiting.truncate(end);
         self.count += 1;
-        if end >= CHUNK / 4 { self.flush() } else { Ok(()) }
+        self.flush_if_full()
     }
 
     /// Takes the lines ahead that are each one word of full width in hex or binary, as nearly all are. It is several
@@ -141,9 +139,11 @@ impl Words {
             let text = tokens.ahead()?;
             let Some(ending) = ENDINGS.into_iter().find(|ending| text.starts_with(ending)) else { break };
             let form = LineForm { radix, digits: self.bits.div_ceil(radix.ilog2()) as usize, ending };
-            let (line_len, mut lines) = (form.digits + ending.len(), 0);
+            let (line_len, mut lines, template) = (form.digits + ending.len(), 0, LazyCell::new(|| form.template()));
             for batch in text[ending.len()..].chunks_exact(BATCH * line_len) {
-                if !(form.ends_each_line_of(batch) && self.add_plain_lines(batch, form)) {
+                let has_form =
+                    batch.iter().zip(&*template).fold(true, |all, (&byte, &own)| all & ((own == 0) | (own == byte)));
+                if !(has_form && self.add_plain_lines(batch, form)) {
                     break;
                 }
                 lines += BATCH;
@@ -153,7 +153,7 @@ impl Words {
             }
             tokens.pass(lines * line_len, lines);
             self.count += lines as u64;
-            self.flush()?;
+            self.flush_if_full()?;
         }
         Ok(())
     }
@@ -206,6 +206,11 @@ impl Words {
     /// The highest limb as it is stored, which for a single value is with its sign extended.
     fn stored(&self, top: u64) -> u64 {
         if self.expected.wide.is_some() { top } else { self.expected.word.extend(top) }
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self) -> Result<()> {
+        if self.waiting.len() >= CHUNK / 4 { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
