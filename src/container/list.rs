@@ -77,7 +77,7 @@ pub fn sniff(start: &[u8]) -> Result<&'static Format> {
             bail!("this is a GGML file, the format before GGUF; convert the model again from its source")
         }
         _ => bail!(
-            "the format is unknown; {EXPECTED} (raw values need --input-dtype, and --input-format unless the extension tells it)"
+            "the format is unknown; {EXPECTED} (text needs --input-format, and raw or hex --input-dtype too)"
         ),
     }
 }

@@ -174,6 +174,13 @@ def interfaces(commands: list[Case], only: str) -> None:
     print(f"\nThe geometric mean of the speed-ups is {statistics.geometric_mean(speed_ups):.1f}x.\n")
 
 
+def piped_beside_cat() -> None:
+    """A derived scale needs the whole pipe before its first code, where cat just passes the bytes on."""
+    shell = lambda middle: median_ms(process("sh", "-c", f"cat {make('f32')} | {middle} > out.npy"), budget=3)
+    ours, cat = shell(f"{QUANTOOL} quantize"), shell("cat")
+    print(f"`cat x.npy | quantool quantize > q.npy`: {ours:.0f} ms, and {cat:.0f} with `cat` in its place.")
+
+
 def growth() -> None:
     shell = lambda line: median_ms(process("bash", "-o", "pipefail", "-c", line), budget=2)
     x, codes = make("f32"), make("i8")
@@ -319,6 +326,7 @@ def main() -> None:
         elif suite == "interfaces":
             interfaces(COMMANDS, arguments.only)
             interfaces(MATRIX_COMMANDS, arguments.only)
+            piped_beside_cat()
         else:
             {"growth": growth, "counts": counts, "models": models, "gguf": gguf, "kernels": kernels_of_peers}[suite]()
 
