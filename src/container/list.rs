@@ -76,8 +76,6 @@ pub fn sniff(start: &[u8]) -> Result<&'static Format> {
         [b'l', b'm', b'g', b'g', ..] | [b't', b'j', b'g', b'g', ..] | [b'f', b'm', b'g', b'g', ..] => {
             bail!("this is a GGML file, the format before GGUF; convert the model again from its source")
         }
-        _ => bail!(
-            "the format is unknown; {EXPECTED} (text needs --input-format, and raw or hex --input-dtype too)"
-        ),
+        _ => bail!("the format is unknown; {EXPECTED} (text needs --input-format, and raw or hex --input-dtype too)"),
     }
 }

@@ -21,6 +21,8 @@ pub type Sink<'a> = dyn Fn(usize, &[u8]) -> Result<()> + Sync + 'a;
 pub struct Engine {
     pub isa: Isa,
     pub threads: usize,
+    /// Whether the run has several threads, even if this copy of the engine is one's own.
+    pub(super) is_parallel: bool,
     pub backend: Backend,
     pub monitor: Arc<dyn Monitor>,
     pub files_read: Arc<FilesRead>,
@@ -48,7 +50,8 @@ impl Engine {
     pub fn new(isa: Isa, threads: usize, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
         // A thread's stack and buffers take up to 32 MiB of addresses.
         let threads = os::address_limit().map_or(threads, |limit| (threads as u64).min(limit >> 25).max(1) as usize);
-        Self { isa, threads, backend, monitor, files_read: Arc::default(), turns: Arc::default(), output_offset: 0 }
+        let (files_read, turns) = Default::default();
+        Self { isa, threads, is_parallel: threads > 1, backend, monitor, files_read, turns, output_offset: 0 }
     }
 
     pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {

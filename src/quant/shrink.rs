@@ -42,7 +42,8 @@ impl<T: Working> Deriver<'_, T> {
         if size > SHORT {
             return (0..count).try_for_each(|group| shrink(group..group + 1));
         }
-        let chunk = (engine.backend.tile().max(1 << 16) / size).max(1);
+        // Groups that had to be gathered lie in short pieces, which are read with those of their neighbours.
+        let chunk = (engine.backend.tile().max(1 << 16) / size).max((4 * SHORT / size).min(8));
         engine.run(Pass { phase: Phase::Calibrate, count, size: size * size_of::<T>(), chunk }, shrink)
     }
 
