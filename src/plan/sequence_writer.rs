@@ -39,9 +39,20 @@ impl<'a> SequenceWriter<'a> {
         Ok(this)
     }
 
-    fn append(&self, bytes: &[u8]) -> Result<()> {
-        self.hasher.iter().for_each(|hasher| lock(hasher).update(bytes));
+    /// The checksum of some text by itself, if the file needs one. A thread can take it before its turn comes.
+    fn checksum(&self, bytes: &[u8]) -> Hasher {
+        let mut own = Hasher::new();
+        own.update(if self.hasher.is_some() { bytes } else { &[] });
+        own
+    }
+
+    fn append_summed(&self, bytes: &[u8], checksum: &Hasher) -> Result<()> {
+        self.hasher.iter().for_each(|hasher| lock(hasher).combine(checksum));
         self.output.append(bytes)
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<()> {
+        self.append_summed(bytes, &self.checksum(bytes))
     }
 }
 
@@ -112,8 +123,9 @@ impl PartWriter for InTurn<'_> {
         });
         // The header waits for the first data, so that an early failure writes nothing at all.
         let before = if offset == 0 { &self.margins.before[..] } else { &[] };
+        let checksum = file.checksum(spelled);
         engine.in_turn(&self.turn, offset..offset + bytes.len(), || {
-            file.append(before).and_then(|()| file.append(spelled))
+            file.append(before).and_then(|()| file.append_summed(spelled, &checksum))
         })?;
         lock(&file.spare_text).push(text);
         Ok(())

@@ -77,7 +77,7 @@ fn cpu() {
     row("to bfloat16", |isa| kernel::store(isa, x, DType::BF16, bytes));
     let (search, ends, peaks) = search(x);
     row("mse search, int4 blocks of 32", |isa| {
-        kernel::best_fractions(isa, &search, x, &ends, &peaks, &[0.0; TILE / 32], out)
+        kernel::best_fractions(isa, &search, x, &ends, &peaks, &[0.0; TILE / 32], &mut out[..TILE / 32])
     });
 }
 
