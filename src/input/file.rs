@@ -6,7 +6,7 @@ use crate::convention::own::{self, LONE_NAME};
 use crate::convention::{Archive, foreign};
 use crate::encoding::{Auxiliary, Decoder, Parameters, Tensor};
 use crate::engine::{Array, Data, Engine, Found, Phase, Pipe, Region, STANDARD, Space, os};
-use crate::tensor::{DType, SmallFloat};
+use crate::tensor::{CodeType, DType, SmallFloat};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
 use std::io::Read;
@@ -74,10 +74,10 @@ fn name_small_floats(entries: &mut [Entry], small: Option<SmallFloat>, is_contai
 }
 
 /// The type of the codes that the parameters beside `path` are for.
-fn type_beside(engine: &Engine, path: &Path) -> Option<DType> {
+fn type_beside(engine: &Engine, path: &Path) -> Option<CodeType> {
     let beside = Archive::places_beside(path).find(|beside| beside.is_file())?;
     let region = Region::of_file(engine.files_read.open(&beside, Found::Beside).ok()?, "").ok()?;
-    Some(Archive::read(engine, &region, "").ok()?.parameters.scheme?.code.storage())
+    Some(Archive::read(engine, &region, "").ok()?.parameters.scheme?.code)
 }
 
 impl Input {
@@ -111,19 +111,24 @@ impl Input {
         let open = || {
             let file = engine.files_read.open(path, Found::Named).context("cannot open it")?;
             let mut options = reading.headerless.cloned().unwrap_or_default();
-            if options.format_of(path).is_some_and(Format::is_decimal) && !standard && !reading.without_params {
-                options.implied = type_beside(engine, path).or(options.implied);
-            }
-            let headerless = options.format_of(path).map(|format| (&options, format));
+            let looks_beside = !standard && !reading.without_params;
+            let code = (looks_beside && options.lacks_type(path)).then(|| type_beside(engine, path)).flatten();
+            options.implied = code.map(CodeType::storage).or(options.implied);
             // Files such as those of /proc claim a size of 0, and are read like pipes.
             if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
-                return Self::of_stream(engine, file, &label, headerless, reading);
+                return Self::of_stream(engine, file, &label, options.applied_to(path), reading);
             }
-            let mut input = Self::of_region(engine, Region::of_file(file, &label)?, &label, headerless)?;
-            if !standard && !reading.without_params {
-                input.look_beside(engine, path);
-            }
-            Ok(input)
+            let region = Region::of_file(file, &label)?;
+            let read = |options: &Headerless| {
+                let mut input = Self::of_region(engine, region.clone(), &label, options.applied_to(path))?;
+                if looks_beside {
+                    input.look_beside(engine, path);
+                }
+                Ok(input)
+            };
+            // Bits can be read as many types, so only the checksum shows that the parameters name the right one.
+            let as_named = code.and_then(|code| read(&Headerless { word: Some(code.into()), ..options.clone() }).ok());
+            as_named.filter(|input| input.beside.is_some()).map_or_else(|| read(&options), Ok)
         };
         let whole = || {
             let mut input: Self = open()?;

@@ -26,6 +26,16 @@ impl Headerless {
         }
     }
 
+    /// These options with the format of `path`, if they apply to it.
+    pub(super) fn applied_to(&self, path: &Path) -> Option<(&Self, &'static Format)> {
+        self.format_of(path).map(|format| (self, format))
+    }
+
+    /// Whether `path` seems to have no header, and no type is given for it.
+    pub(super) fn lacks_type(&self, path: &Path) -> bool {
+        self.word.is_none() && self.format.or(container::of_extension(path)).is_some_and(Format::is_headerless)
+    }
+
     pub(super) fn read(&self, engine: &Engine, format: &Format, region: Region, label: &str) -> Result<Array> {
         let Some(Reader::Headerless { read, is_decimal }) = format.reader else { bail!("{format} describes itself") };
         ensure!(!is_decimal || self.wide.is_none(), "--input-word is for memory images, and not for decimal text");

@@ -135,6 +135,12 @@ impl WideWord {
     }
 }
 
+impl From<CodeType> for WordType {
+    fn from(code: CodeType) -> Self {
+        Self { storage: code.storage(), bits: code.bits() }
+    }
+}
+
 impl WordType {
     pub fn filling(storage: DType) -> Self {
         let bits = match storage {

@@ -83,3 +83,25 @@ fn parameters_do_not_outlive_their_codes() {
     sandbox.run("quantize in.npy --bare -o y.npy");
     assert_eq!(sandbox.files(), ["in.npy", "y.npy"]);
 }
+
+#[test]
+fn codes_without_a_header_take_their_type_from_the_parameters_beside_them() {
+    let sandbox = Sandbox::with_fixtures();
+    for code in ["int8", "uint4", "int12", "e4m3"] {
+        let values = sandbox.pipe("dequantize", &sandbox.run(&format!("quantize x.npy --dtype {code} --axis 0")));
+        for name in ["q.bin", "q.hex", "q.memb", "q.coe", "q.mif", "q.csv"] {
+            sandbox.run(&format!("quantize x.npy --dtype {code} --axis 0 -o {name}"));
+            assert!(sandbox.run(&format!("dequantize {name} --shape 16,64 --format npy")) == values, "{code} {name}");
+            sandbox.run(&format!("compare x.npy {name} --min-sqnr 10"));
+        }
+    }
+    // Neither other codes, nor several to a word, are taken for what the parameters describe.
+    sandbox.run("quantize x.npy -o q.hex");
+    sandbox.write("q.hex", "01\n02\n");
+    sandbox.refuses("print q.hex", b"", "--input-dtype");
+    sandbox.save("low.npy", &Array::noise("f4", &[8]).map("f4", |_| 0.0));
+    sandbox.run("quantize low.npy --dtype uint4 --scale 1 --word 8 -o q.hex");
+    sandbox.refuses("print q.hex", b"", "--input-dtype");
+    sandbox.run("quantize low.npy --dtype uint4 --scale 1 --pack -o q.bin");
+    sandbox.refuses("print q.bin", b"", "--input-dtype");
+}

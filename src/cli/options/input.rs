@@ -31,8 +31,7 @@ fn shape(text: &str) -> Result<Shape> {
 }
 
 fn word_type(text: &str) -> Result<WordType> {
-    let code = text.parse().map(|code: CodeType| WordType { storage: code.storage(), bits: code.bits() });
-    code.or_else(|_| text.parse::<DType>().map(WordType::filling))
+    text.parse::<CodeType>().map(WordType::from).or_else(|_| text.parse::<DType>().map(WordType::filling))
 }
 
 #[derive(clap::Args)]
