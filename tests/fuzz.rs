@@ -60,7 +60,7 @@ fn mutate(random: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
 }
 
 fn engine() -> Engine {
-    Engine::new(Isa::best(), 1, Backend::Cpu(Isa::best()), std::sync::Arc::new(()))
+    Engine::new(Isa::best(), Some(1), Backend::Cpu(Isa::best()), std::sync::Arc::new(()))
 }
 
 /// `parse` gets the index of the sample too. Some mutants must pass and some fail, or nothing was tested.

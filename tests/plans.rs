@@ -10,7 +10,7 @@ use quantool::tensor::{DType, Header};
 use std::sync::{Arc, Mutex};
 
 fn engine() -> Engine {
-    Engine::new(Isa::best(), 1, Backend::Cpu(Isa::best()), Arc::new(()))
+    Engine::new(Isa::best(), Some(1), Backend::Cpu(Isa::best()), Arc::new(()))
 }
 
 #[test]

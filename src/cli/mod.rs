@@ -31,9 +31,10 @@ use crate::kernel::scalar::{Extremum, Rounding};
 use anyhow::{Error, Result, ensure};
 use clap::builder::StyledStr;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use options::Machine;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "Examples:
@@ -214,19 +215,14 @@ pub fn main() -> ExitCode {
         _ = writeln!(io::stderr(), "quantool: this is a fault in quantool, please report it: {fault}");
         std::process::exit(2);
     }));
-    let mut definition = command();
-    let parsed = definition.try_get_matches_from_mut(std::env::args_os()).and_then(|mut matches| {
-        let name = matches.subcommand_name().unwrap_or_default().to_owned();
-        Ok((Cli::from_arg_matches_mut(&mut matches)?, name))
-    });
-    let (outcome, name) = match parsed {
-        Ok((cli, name)) => (cli.command.run(&cli.machine), name),
+    let outcome = match parse_one_subcommand().map_or_else(Cli::try_parse, Ok) {
+        Ok(cli) => cli.command.run(&cli.machine),
         Err(error) if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             _ = write!(anstream::stderr(), "{}", help::by_job(&built()).render_help().ansi());
             return 2.into();
         }
         Err(help) if !help.use_stderr() => {
-            (terminal::print(|out| Ok(write!(out, "{}", help_text(&help).ansi())?)).map(|()| true), String::new())
+            terminal::print(|out| Ok(write!(out, "{}", help_text(&help).ansi())?)).map(|()| true)
         }
         // clap quotes arguments as they are, and a file's name may hold anything.
         Err(error) if std::env::args_os().any(|arg| arg.to_string_lossy().contains(char::is_control)) => {
@@ -243,13 +239,22 @@ pub fn main() -> ExitCode {
             141.into()
         }
         Err(error) if error.is::<options::NoInput>() => {
-            if let Some(subcommand) = definition.find_subcommand_mut(&name) {
+            if let Some(mut subcommand) = typed_subcommand(&built()).cloned() {
                 _ = writeln!(anstream::stderr(), "{}\n", subcommand.render_usage().ansi());
             }
             trouble(&error)
         }
         Err(error) => trouble(&error),
     }
+}
+
+/// Parses a sound line that starts with its subcommand, and shows clap no other. It would copy the global options
+/// into each of them, which takes longer than quantizing a small file.
+fn parse_one_subcommand() -> Option<Cli> {
+    let typed = command().find_subcommand(std::env::args_os().nth(1)?)?.clone();
+    // Freeing the options would only take time.
+    let mut top = ManuallyDrop::new(Machine::augment_args(clap::Command::new("quantool").subcommand(typed)));
+    Cli::from_arg_matches_mut(&mut top.try_get_matches_from_mut(std::env::args_os()).ok()?).ok()
 }
 
 fn built() -> clap::Command {

@@ -85,7 +85,7 @@ impl Args {
                 features.iter().map(|it| (it.key.into(), json!({"compiled": it.compiled, "usable": it.usable})));
             let mut report = json!({"version": LINE});
             BUILD.iter().for_each(|&(key, value)| report[key] = value.into());
-            (report["real_bytes"], report["threads"]) = (real.size().into(), engine.threads.into());
+            (report["real_bytes"], report["threads"]) = (real.size().into(), engine.threads().into());
             report["isa"] = json!({"selected": engine.isa.name(), "available": available});
             (report["features"], report["gpus"]) = (Map::from_iter(features).into(), gpus.into());
             return terminal::print_json(&report).map(|()| true);
@@ -104,7 +104,7 @@ impl Args {
                 "ISA           {} (of {})\nthreads       {}",
                 engine.isa.name(),
                 available.join(", "),
-                engine.threads
+                engine.threads()
             )?;
             Ok(gpus.iter().try_for_each(|name| writeln!(out, "GPU           {name}"))?)
         })?;

@@ -7,7 +7,7 @@ use anyhow::{Error, Result};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
 /// How much work on small tensors a thread takes at a time, and what a tensor counts for besides its bytes.
@@ -20,9 +20,10 @@ pub type Sink<'a> = dyn Fn(usize, &[u8]) -> Result<()> + Sync + 'a;
 #[derive(Clone)]
 pub struct Engine {
     pub isa: Isa,
-    pub threads: usize,
-    /// Whether the run has several threads, even if this copy of the engine is one's own.
-    pub(super) is_parallel: bool,
+    /// `None` is one for each core. Counting the cores reads several files, so a job of one chunk does not ask.
+    wanted_threads: Option<usize>,
+    /// Whether this copy belongs to one thread, which shares its work with no other.
+    works_alone: bool,
     pub backend: Backend,
     pub monitor: Arc<dyn Monitor>,
     pub files_read: Arc<FilesRead>,
@@ -47,11 +48,22 @@ impl Pass {
 }
 
 impl Engine {
-    pub fn new(isa: Isa, threads: usize, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
-        // A thread's stack and buffers take up to 32 MiB of addresses.
-        let threads = os::address_limit().map_or(threads, |limit| (threads as u64).min(limit >> 25).max(1) as usize);
+    pub fn new(isa: Isa, wanted_threads: Option<usize>, backend: Backend, monitor: Arc<dyn Monitor>) -> Self {
         let (files_read, turns) = Default::default();
-        Self { isa, threads, is_parallel: threads > 1, backend, monitor, files_read, turns, output_offset: 0 }
+        Self { isa, wanted_threads, works_alone: false, backend, monitor, files_read, turns, output_offset: 0 }
+    }
+
+    /// How many threads the whole run has.
+    pub fn threads(&self) -> usize {
+        static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let threads = self.wanted_threads.unwrap_or_else(|| *CORES);
+        // A thread's stack and buffers take up to 32 MiB of addresses.
+        os::address_limit().map_or(threads, |limit| (threads as u64).min(limit >> 25).max(1) as usize)
+    }
+
+    /// How many threads share the work that is given to this copy.
+    pub(super) fn workers(&self) -> usize {
+        if self.works_alone { 1 } else { self.threads() }
     }
 
     pub fn timed<R>(&self, phase: Phase, work: impl FnOnce() -> R) -> R {
@@ -133,14 +145,14 @@ impl Engine {
         work: impl Fn(&Engine, usize) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let total: usize = sizes.iter().sum();
-        let limit = (total / self.threads / 4).max(CHUNK / 4);
-        let (small, large): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&index| sizes[index] <= limit);
+        let is_small = |size: usize| size <= CHUNK / 4 || size <= total / self.workers() / 4;
+        let (small, large): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&index| is_small(sizes[index]));
         let results: Vec<Mutex<Option<R>>> = sizes.iter().map(|_| Mutex::default()).collect();
         let job =
             |engine: &Engine, index: usize| work(engine, index).map(|result| *lock(&results[index]) = Some(result));
         large.into_iter().try_for_each(|index| job(self, index))?;
         // Tiny tensors go in batches, or the threads would spend their time passing cache lines to each other.
-        let (serial, mut load) = (Self { threads: 1, ..self.clone() }, 0);
+        let (serial, mut load) = (Self { works_alone: true, ..self.clone() }, 0);
         let batches = Vec::from_iter(small.split_inclusive(|&index| {
             load = if load >= BATCH_BYTES { 0 } else { load } + sizes[index] + TENSOR_OVERHEAD;
             load >= BATCH_BYTES
@@ -162,11 +174,11 @@ impl Engine {
                 }
             }
         };
-        match self.threads.min(jobs) {
+        match jobs {
             0 | 1 => worker(),
-            threads => std::thread::scope(|scope| {
+            _ => std::thread::scope(|scope| {
                 // Where the system refuses a thread, the others do its share.
-                (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
+                (1..self.workers().min(jobs)).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, worker));
                 worker();
             }),
         }

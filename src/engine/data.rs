@@ -265,7 +265,7 @@ impl Data {
             pass.chunk = CHUNK / size;
         }
         // Writes to a file take turns. A thread that first fetches its chunk into the cache has a much shorter turn.
-        let takes_turns = phase != Phase::Verify && engine.is_parallel && pass.count > pass.chunk;
+        let takes_turns = phase != Phase::Verify && pass.count > pass.chunk && engine.threads() > 1;
         let fetches = takes_turns && matches!(self.source, Source::Region(_));
         engine.run_writing(pass, size, |range| {
             self.visit(engine, range.clone(), |bytes| {

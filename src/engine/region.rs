@@ -195,7 +195,7 @@ impl Region {
         {
             ensure!(file.metadata()?.len() >= end as u64, "{label}: {}", os::SHRANK);
         }
-        forget_soon(map, start..beyond, 6 + engine.threads);
+        forget_soon(map, start..beyond, 6 + engine.workers());
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use quantool::tensor::BlockType;
 
 #[test]
 fn stored_blocks_are_made_and_decoded_on_every_isa() {
-    let engine = Engine::new(Isa::best(), 1, Backend::Cpu(Isa::best()), std::sync::Arc::new(()));
+    let engine = Engine::new(Isa::best(), Some(1), Backend::Cpu(Isa::best()), std::sync::Arc::new(()));
     let file = std::fs::read(fixture("kinds/blocks.gguf")).unwrap();
     let input = Input::of_region(&engine, file.into(), "", None).unwrap();
     let elements = |name: &str| -> Vec<f32> {

@@ -54,9 +54,7 @@ impl Machine {
                 .with_context(|| format!("--isa {} is not available; this machine has {}", level.name(), available()))
         };
         let isa = self.isa.map_or_else(|| Ok(Isa::best()), chosen)?;
-        let threads = self
-            .threads
-            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |n| n.get().into());
+        let threads = self.threads.map(|threads| threads.get().into());
         let backend = match self.wants_gpu() {
             true => Backend::Cuda(Arc::new(Gpu::open().context("--device cuda is not available, so leave it out")?)),
             false => Backend::Cpu(isa),
