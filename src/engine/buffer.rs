@@ -21,7 +21,7 @@ pub fn zeros<T: Pod>(count: usize) -> Vec<T> {
     values
 }
 
-/// A slice of `T` that holds whatever its last user left in it.
+/// A slice of `T` that holds whatever its last user left in it. Even an empty one is aligned for any type.
 pub struct Buffer<T = u8> {
     memory: Vec<u8>,
     start: usize,
@@ -33,8 +33,7 @@ impl<T: Pod> Buffer<T> {
     pub fn new(count: usize) -> Self {
         let len = count * size_of::<T>();
         if len <= SMALL {
-            let memory = vec![0; if len == 0 { 0 } else { len + CACHE_LINE }];
-            return Self::within(memory, CACHE_LINE, len);
+            return Self::within(vec![0; len + CACHE_LINE], CACHE_LINE, len);
         }
         // Sizes come in classes, so that tensors of many sizes share a few buffers.
         // The large ones share one class, or the pool would keep one of each size. Pages that are not used cost nothing.
@@ -62,17 +61,13 @@ impl<T: Pod> Deref for Buffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        if self.len == 0 { &[] } else { bytemuck::cast_slice(&self.memory[self.start..self.start + self.len]) }
+        bytemuck::cast_slice(&self.memory[self.start..self.start + self.len])
     }
 }
 
 impl<T: Pod> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        if self.len == 0 {
-            &mut []
-        } else {
-            bytemuck::cast_slice_mut(&mut self.memory[self.start..self.start + self.len])
-        }
+        bytemuck::cast_slice_mut(&mut self.memory[self.start..self.start + self.len])
     }
 }
 

@@ -250,3 +250,17 @@ fn options_that_cannot_apply_are_refused() {
         sandbox.refuses(&format!("quantize x.npy -o y.npy {options}"), b"", words);
     }
 }
+
+#[test]
+fn a_tensor_with_no_groups_goes_through_every_format() {
+    let sandbox = Sandbox::new();
+    for (shape, groups) in [([0, 4], "--block 32"), ([3, 0], "--block 32 --asymmetric"), ([0, 4], "--axis 0")] {
+        sandbox.save("x.npy", &Array::noise("f4", &shape));
+        sandbox.run(&format!("quantize x.npy {groups} -o q.h"));
+        assert!(sandbox.text("q.h").contains("q_scale[1] = {0};"));
+        for name in ["q.npy", "q.npz", "q.safetensors"] {
+            sandbox.run(&format!("quantize x.npy {groups} -o {name}"));
+            assert_eq!(sandbox.array(&format!("dequantize {name} --format npy")).shape, shape);
+        }
+    }
+}
