@@ -105,10 +105,12 @@ impl Isa {
         Rounder { mode, native: self.rounds_natively() }
     }
 
-    /// Without the instruction, each fused multiply-add would be a call into libm.
+    /// Without the instruction, each fused multiply-add would be a call into libm. It is one wherever the compiler does
+    /// not inline, too, and MinGW's libm rounds it wrongly.
     #[inline(always)]
     pub(super) fn fuses_multiply_add(self) -> bool {
-        matches!(self.0, Level::Avx2 | Level::Avx512) || cfg!(target_arch = "aarch64")
+        (matches!(self.0, Level::Avx2 | Level::Avx512) || cfg!(target_arch = "aarch64"))
+            && !cfg!(all(windows, target_env = "gnu"))
     }
 
     /// SSE2 and ARMv7 have no instruction that rounds a float to an integer.
