@@ -112,8 +112,11 @@ impl Input {
             let file = engine.files_read.open(path, Found::Named).context("cannot open it")?;
             let mut options = reading.headerless.cloned().unwrap_or_default();
             let looks_beside = !standard && !reading.without_params;
-            let code = (looks_beside && options.lacks_type(path)).then(|| type_beside(engine, path)).flatten();
-            options.implied = code.map(CodeType::storage).or(options.implied);
+            let mut code = (looks_beside && options.lacks_type(path)).then(|| type_beside(engine, path)).flatten();
+            // Decimal numbers show by themselves whether they are of that type.
+            if options.format_of(path).is_some_and(Format::is_decimal) {
+                options.implied = code.take().map(CodeType::storage).or(options.implied);
+            }
             // Files such as those of /proc claim a size of 0, and are read like pipes.
             if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
                 return Self::of_stream(engine, file, &label, options.applied_to(path), reading);
