@@ -248,8 +248,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Parses a sound line that starts with its subcommand, and shows clap no other. It would copy the global options
-/// into each of them, which takes longer than quantizing a small file.
+/// Parses a valid line that starts with its subcommand. clap copies the global options into every subcommand that it
+/// knows, so it starts sooner if it knows just that one. Help and errors come from the full definition.
 fn parse_one_subcommand() -> Option<Cli> {
     let typed = command().find_subcommand(std::env::args_os().nth(1)?)?.clone();
     // Freeing the options would only take time.

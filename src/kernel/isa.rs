@@ -105,8 +105,8 @@ impl Isa {
         Rounder { mode, native: self.rounds_natively() }
     }
 
-    /// Without the instruction, each fused multiply-add would be a call into libm. It is one wherever the compiler does
-    /// not inline, too, and MinGW's libm rounds it wrongly.
+    /// Without the instruction, each fused multiply-add would be a call into libm. MinGW is left out because a debug
+    /// build makes that call anyway, and its libm rounds the result wrongly.
     #[inline(always)]
     pub(super) fn fuses_multiply_add(self) -> bool {
         (matches!(self.0, Level::Avx2 | Level::Avx512) || cfg!(target_arch = "aarch64"))

@@ -252,7 +252,7 @@ fn options_that_cannot_apply_are_refused() {
 }
 
 #[test]
-fn a_tensor_with_no_groups_goes_through_every_format() {
+fn a_tensor_with_no_groups_is_written_and_read_back() {
     let sandbox = Sandbox::new();
     for (shape, groups) in [([0, 4], "--block 32"), ([3, 0], "--block 32 --asymmetric"), ([0, 4], "--axis 0")] {
         sandbox.save("x.npy", &Array::noise("f4", &shape));
